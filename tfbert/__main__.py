@@ -1,0 +1,5 @@
+import sys
+
+from tfbert.cli import main
+
+sys.exit(main())

@@ -1,0 +1,118 @@
+"""Settings, as plain data: a model's sizes, and what a training run is asked to do."""
+
+import math
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from tfbert.errors import UserError
+
+MAX_TEXT_CHARS = 2_000_000
+PRECISIONS = ("auto", "float32", "bfloat16", "float16")
+SCRATCH = "scratch"
+
+
+@dataclass(frozen=True)
+class BertConfig:
+    """Everything that shapes a `BERT`. The fields are its constructor's arguments, in order."""
+
+    n_layers: int
+    d_model: int
+    n_heads: int
+    dff: int
+    input_vocab_size: int
+    target_vocab_size: int | None = None  # None: no head, the model returns hidden states
+    max_seq_len: int = 512
+    drop_rate: float = 0.1
+    attention_drop_rate: float | None = None  # None: the same as drop_rate
+    positions: str = "sinusoidal"  # or "learned"
+    type_vocab_size: int = 2
+    pad_id: int = 0
+    norm_epsilon: float = 1e-12
+    labels: tuple[str, ...] | None = None  # a name for each of the head's outputs
+
+    def __post_init__(self) -> None:
+        sizes = ["n_layers", "d_model", "n_heads", "dff", "input_vocab_size", "max_seq_len", "type_vocab_size"]
+        for name in sizes + ["target_vocab_size"] * (self.target_vocab_size is not None):
+            if getattr(self, name) < 1:
+                raise UserError(f"{name} must be at least 1, not {getattr(self, name)}.")
+        if not 0 <= self.drop_rate < 1:
+            raise UserError(f"drop_rate must be at least 0 and below 1, not {self.drop_rate}.")
+        if self.positions not in ("sinusoidal", "learned"):
+            raise UserError(f"positions must be 'sinusoidal' or 'learned', not {self.positions!r}.")
+        if self.labels is not None:
+            object.__setattr__(self, "labels", tuple(self.labels))  # JSON gives a list
+            if len(self.labels) != self.target_vocab_size:
+                raise UserError(f"{len(self.labels)} labels do not fit target_vocab_size={self.target_vocab_size}.")
+
+
+def option(default: Any, help: str, least: int | None = None, choices: tuple[str, ...] = ()) -> Any:
+    """A field of `Options`. A default of "" makes it required."""
+    help += f" One of: {', '.join(choices)}." if choices else ""
+    return field(default=default, metadata={"help": help, "least": least, "choices": choices})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Each field of a subclass is both a keyword in Python and a flag of a command."""
+
+    def __post_init__(self) -> None:
+        for spec in fields(self):
+            value, least, choices = getattr(self, spec.name), spec.metadata["least"], spec.metadata["choices"]
+            if spec.default == "" and not value:
+                raise UserError(f"--{spec.name} is needed. {spec.metadata['help']}")
+            if value is not None and least is not None and value < least:
+                raise UserError(f"--{spec.name} must be at least {least}, not {value}.")
+            if choices:
+                check_choice(spec.name, value, choices)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileOptions(Options):
+    encoding: str = option("utf-8", "The text encoding of the files.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions(FileOptions):
+    """How to read a labelled file."""
+
+    tag_column: int | None = option(None, "NER: which column holds the tags, from 1. Default: found by content.", 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(ReadOptions):
+    """What a run is asked to do. `training.recipe` fills in the fields left at None."""
+
+    data: str | Path = option("", "A folder with train, dev and test files, or one file to hold a dev set out of.")
+    eval_data: str | Path | None = option(None, "The dev file.")
+    model: str | Path | None = option(
+        None, "A Hugging Face name, a folder or 'scratch'. Default: the BERT that suits the data's script."
+    )
+    output: str | Path | None = option(None, "The run's folder. Default: runs/<task>-<name of the data>.")
+    overwrite: bool = option(False, "Replace the model that --output already holds.")
+    epochs: int | None = option(None, "Passes over the data. Default: by the size of the data.", 1)
+    batch_size: int | None = option(None, "Examples per update, on average. Default: by the size of the data.", 1)
+    learning_rate: float | None = option(None, "The peak rate. Default: by the width of the model.")
+    max_seq_len: int | None = option(None, "Pieces per window; longer texts get several. Default: by the task.", 8)
+    seed: int = option(0, "The same seed gives the same weights.", 0)
+    limit: int | None = option(None, "Keep only the first N training examples.", 1)
+    precision: str = option("auto", "The number format to compute in.", choices=PRECISIONS)
+    freeze_encoder: bool = option(False, "Train the head alone.")
+    crf: bool = option(False, "NER: learn the transitions between tags too.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.learning_rate is not None and not 0 < self.learning_rate < math.inf:
+            raise UserError(f"--learning_rate must be above 0, not {self.learning_rate}.")
+        if self.seed >= 2**32:
+            raise UserError(f"--seed must be below {2**32}, not {self.seed}.")
+
+
+def check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise UserError(f"--{name} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+def check_length(text: str, place: str) -> None:
+    if len(text) > MAX_TEXT_CHARS:
+        raise UserError(f"{place}: the text is over the limit of {MAX_TEXT_CHARS:,} characters. Split it.")

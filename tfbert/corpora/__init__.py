@@ -1,0 +1,1 @@
+"""Users' files to examples, in plain Python."""

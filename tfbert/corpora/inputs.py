@@ -1,0 +1,38 @@
+"""The input of `predict`: JSON Lines, or one text a line."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tfbert.config import check_length
+from tfbert.corpora import files
+from tfbert.errors import UserError
+
+
+def record_batches(path: str | Path | None, keys: tuple[str, ...], encoding: str) -> Iterator[list[dict[str, Any]]]:
+    """Records with a string under each of `keys`, as they arrive. Those before a bad line come before its error."""
+    is_json = Path(path).suffix.lower() == ".jsonl" if path else None  # standard input goes by its first line
+    number = 0
+    for lines in files.line_batches(path, encoding):
+        if is_json is None:
+            is_json = files.looks_like_json(lines[0])
+        batch = []
+        for line in lines:
+            number += 1
+            if is_json and not line.strip():
+                continue
+            try:
+                batch.append(_record(line, is_json, keys, f"{path or files.STDIN}:{number}"))
+            except UserError:
+                yield batch
+                raise
+        yield batch
+
+
+def _record(line: str, is_json: bool, keys: tuple[str, ...], place: str) -> dict[str, Any]:
+    record = files.json_object(line, place) if is_json else {"text": line}
+    for key in keys:
+        if not isinstance(record.get(key), str):
+            raise UserError(f'{place}: the line needs a string under "{key}".')
+        check_length(record[key], place)
+    return record

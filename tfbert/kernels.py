@@ -1,0 +1,56 @@
+"""Three ordinary operations, written out for speed or for a right gradient. Skip this file on a first reading."""
+
+from collections.abc import Callable
+
+import keras
+import tensorflow as tf
+
+
+@tf.custom_gradient
+def matmul(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+    """`x @ kernel` for [tokens, inputs] and [inputs, outputs]."""
+
+    def gradient(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return tf.matmul(dy, kernel, transpose_b=True), tf.matmul(_transpose(x), dy)
+
+    return tf.matmul(x, kernel), gradient
+
+
+def _transpose(x: tf.Tensor) -> tf.Tensor:
+    """`tf.transpose`, in a form that XLA does not fold into the product that follows.
+
+    On a CPU, XLA runs a product whose left side is transposed at half speed. Going through three axes hides the
+    transpose from it.
+    """
+    width = x.shape[1]
+    if width % 64:
+        return tf.transpose(x)
+    return tf.reshape(tf.transpose(tf.reshape(x, [-1, width // 64, 64]), [1, 2, 0]), [width, -1])
+
+
+def lookup(table: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
+    """`tf.gather` with a dense gradient. Keras' Adam is wrong on a sparse one in which an id comes twice."""
+
+    @tf.custom_gradient
+    def gather(table: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+        return tf.gather(table, ids), lambda dy: tf.math.unsorted_segment_sum(dy, ids, table.shape[0])
+
+    return gather(table)
+
+
+class Dropout(keras.layers.Dropout):
+    """Dropout that hashes each element's index with the seed.
+
+    XLA fuses the hash into the neighbouring operations, whereas its random numbers are written out to memory first,
+    at a tenth of the cost of a step on a CPU.
+    """
+
+    def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if not training or self.rate == 0:
+            return inputs
+        seed, count = tf.unstack(tf.cast(self.seed_generator.next(), tf.uint32), 2)
+        index = tf.reshape(tf.cast(tf.range(tf.size(inputs)), tf.uint32), tf.shape(inputs))
+        bits = index + seed * 0x3C6EF373 + count * 0x9E3779B1  # each layer and each call starts somewhere else
+        for shift, factor in (16, 0x7FEB352D), (15, 0x846CA68B):  # the constants of Wellons' lowbias32
+            bits = tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, shift)) * factor
+        return tf.where(bits >= int(self.rate * 2**32), inputs / (1 - self.rate), tf.zeros_like(inputs))

@@ -1,0 +1,209 @@
+"""The Transformer encoder, box by box (Vaswani et al., 2017, figure 1, left half).
+
+A mask is boolean, True where attention may look, and broadcasts to [batch, heads, queries, keys].
+"""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfbert import kernels
+from tfbert.errors import UserError
+
+INIT_STDDEV = 0.02  # BERT's
+
+
+def padding_mask(token_ids: tf.Tensor, pad_id: int = 0) -> tf.Tensor:
+    """Hide padding from attention. [batch, length] -> [batch, 1, 1, length]"""
+    return tf.not_equal(token_ids, pad_id)[:, None, None, :]
+
+
+def packing_mask(sequence_ids: tf.Tensor) -> tf.Tensor:
+    """Keep apart the sequences that share a row. [batch, length] -> [batch, 1, length, length], block-diagonal"""
+    return tf.equal(sequence_ids[:, None, :, None], sequence_ids[:, None, None, :])
+
+
+class _Layer(keras.layers.Layer):
+    """A layer whose constructor is told every size, and so makes its weights at once."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.built = True
+
+    def add_matrix(self, name: str, shape: tuple[int, int], **kwargs: Any) -> keras.Variable:
+        # A new initialiser each time: a shared one would give every matrix the same values.
+        initializer = keras.initializers.TruncatedNormal(stddev=INIT_STDDEV)
+        return self.add_weight(name=name, shape=shape, initializer=initializer, **kwargs)
+
+
+class Dense(_Layer):
+    def __init__(self, d_in: int, d_out: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.kernel = self.add_matrix("kernel", (d_in, d_out))
+        self.bias = self.add_weight(name="bias", shape=(d_out,), initializer="zeros")
+
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        d_in, d_out = self.kernel.shape
+        matmul = kernels.matmul if training else tf.matmul
+        y = tf.nn.bias_add(matmul(tf.reshape(x, [-1, d_in]), tf.convert_to_tensor(self.kernel)), self.bias)
+        return tf.reshape(y, tf.concat([tf.shape(x)[:-1], [d_out]], 0))
+
+
+class Embedding(_Layer):
+    def __init__(self, size: int, d_model: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.table = self.add_matrix("table", (size, d_model), autocast=False)  # cast the rows read, not the table
+
+    def call(self, ids: tf.Tensor, training: bool = False) -> tf.Tensor:
+        lookup = kernels.lookup if training else tf.gather
+        return tf.cast(lookup(tf.convert_to_tensor(self.table), ids), self.compute_dtype)
+
+
+def sinusoids(length: int, d_model: int) -> np.ndarray:
+    """Sines in the even columns and cosines in the odd ones, with wavelengths from 2π to 10,000 · 2π."""
+    column = np.arange(d_model)
+    angle = np.arange(length)[:, None] / 10_000 ** (2 * (column // 2) / d_model)
+    return np.where(column % 2 == 0, np.sin(angle), np.cos(angle)).astype(np.float32)
+
+
+class PositionalEncoding(_Layer):
+    """Adds a vector for each position: fixed sinusoids times `scale`, or with `learned`, a trained table as in BERT."""
+
+    def __init__(self, max_seq_len: int, d_model: int, learned: bool = False, scale: float = 1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.max_seq_len = max_seq_len
+        self.embedding = Embedding(max_seq_len, d_model, dtype=self.dtype_policy)
+        if not learned:
+            self.embedding.table.assign(scale * sinusoids(max_seq_len, d_model))
+            self.embedding.table.trainable = False
+
+    def call(self, x: tf.Tensor, position_ids: tf.Tensor | None = None, training: bool = False) -> tf.Tensor:
+        if position_ids is None:
+            if (x.shape[1] or 0) > self.max_seq_len:
+                raise UserError(f"The input has {x.shape[1]} tokens, more than max_seq_len={self.max_seq_len}.")
+            tf.debugging.assert_less_equal(tf.shape(x)[1], self.max_seq_len, "The input is longer than max_seq_len.")
+            position_ids = tf.range(tf.shape(x)[1])[None]
+        return x + self.embedding(position_ids, training=training)
+
+
+class MultiHeadAttention(_Layer):
+    """Self-attention, softmax(QKᵀ / √d) V, in `n_heads` slices of the model's width at once."""
+
+    def __init__(self, d_model: int, n_heads: int, drop_rate: float = 0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if d_model % n_heads:
+            raise UserError(f"d_model ({d_model}) must be divisible by n_heads ({n_heads}).")
+        self.n_heads, self.d_head = n_heads, d_model // n_heads
+        self.qkv = Dense(d_model, 3 * d_model, dtype=self.dtype_policy)
+        self.dropout = kernels.Dropout(drop_rate, dtype=self.dtype_policy)
+        self.out = Dense(d_model, d_model, dtype=self.dtype_policy)
+
+    def call(
+        self,
+        x: tf.Tensor,
+        attention_mask: tf.Tensor | None = None,
+        training: bool = False,
+        return_weights: bool = False,
+    ) -> Any:
+        batch, length = tf.shape(x)[0], tf.shape(x)[1]
+        qkv = tf.reshape(self.qkv(x, training=training), [batch, length, 3, self.n_heads, self.d_head])
+        q, k, v = tf.unstack(tf.transpose(qkv, [2, 0, 3, 1, 4]))  # each [batch, heads, length, d_head]
+
+        scores = tf.matmul(q / math.sqrt(self.d_head), k, transpose_b=True)  # [batch, heads, length, length]
+        scores = tf.cast(scores, tf.float32)  # a softmax needs more than 16 bits
+        if attention_mask is not None:
+            scores += tf.where(attention_mask, 0.0, -1e9)
+        weights = tf.cast(tf.nn.softmax(scores), x.dtype)
+
+        heads = tf.matmul(self.dropout(weights, training=training), v)  # [batch, heads, length, d_head]
+        joined = tf.reshape(tf.transpose(heads, [0, 2, 1, 3]), tf.shape(x))  # [batch, length, d_model]
+        y = self.out(joined, training=training)
+        return (y, weights) if return_weights else y
+
+
+class FeedForward(_Layer):
+    def __init__(self, d_model: int, dff: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.up = Dense(d_model, dff, dtype=self.dtype_policy)
+        self.down = Dense(dff, d_model, dtype=self.dtype_policy)
+
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        hidden = tf.nn.gelu(self.up(x, training=training), approximate=False)  # BERT's is the erf form
+        return self.down(hidden, training=training)
+
+
+def layer_norm(d_model: int, epsilon: float, dtype: keras.DTypePolicy) -> keras.layers.LayerNormalization:
+    norm = keras.layers.LayerNormalization(epsilon=epsilon, dtype=dtype)
+    norm.build((None, None, d_model))
+    return norm
+
+
+class EncoderLayer(_Layer):
+    """Attention, then feed-forward, each followed by "add and norm"."""
+
+    def __init__(
+        self,
+        d_model: int,
+        n_heads: int,
+        dff: int,
+        drop_rate: float = 0.1,
+        attention_drop_rate: float | None = None,
+        norm_epsilon: float = 1e-12,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        attention_drop_rate = drop_rate if attention_drop_rate is None else attention_drop_rate
+        self.attention = MultiHeadAttention(d_model, n_heads, attention_drop_rate, dtype=self.dtype_policy)
+        self.attention_norm = layer_norm(d_model, norm_epsilon, self.dtype_policy)
+        self.feed_forward = FeedForward(d_model, dff, dtype=self.dtype_policy)
+        self.feed_forward_norm = layer_norm(d_model, norm_epsilon, self.dtype_policy)
+        self.dropout = kernels.Dropout(drop_rate, dtype=self.dtype_policy)
+
+    def call(
+        self,
+        x: tf.Tensor,
+        attention_mask: tf.Tensor | None = None,
+        training: bool = False,
+        return_weights: bool = False,
+    ) -> Any:
+        attended, weights = self.attention(x, attention_mask, training=training, return_weights=True)
+        x = self.attention_norm(x + self.dropout(attended, training=training))
+        x = self.feed_forward_norm(x + self.dropout(self.feed_forward(x, training=training), training=training))
+        return (x, weights) if return_weights else x
+
+
+class Encoder(_Layer):
+    """`n_layers` encoder layers, one on top of the other. [batch, length, d_model] in and out."""
+
+    def __init__(
+        self,
+        n_layers: int,
+        d_model: int,
+        n_heads: int,
+        dff: int,
+        drop_rate: float = 0.1,
+        attention_drop_rate: float | None = None,
+        norm_epsilon: float = 1e-12,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.blocks = [
+            EncoderLayer(d_model, n_heads, dff, drop_rate, attention_drop_rate, norm_epsilon, dtype=self.dtype_policy)
+            for _ in range(n_layers)
+        ]
+
+    def call(
+        self,
+        x: tf.Tensor,
+        attention_mask: tf.Tensor | None = None,
+        training: bool = False,
+        return_weights: bool = False,
+    ) -> Any:
+        all_weights = []
+        for block in self.blocks:
+            x, weights = block(x, attention_mask, training=training, return_weights=True)
+            all_weights.append(weights)
+        return (x, all_weights) if return_weights else x

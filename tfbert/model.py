@@ -1,0 +1,125 @@
+"""BERT (Devlin et al., 2019): three embeddings, the encoder, and a dense layer on each token."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, Self
+
+import keras
+import tensorflow as tf
+
+from tfbert import kernels, layers, pretrained
+from tfbert.config import BertConfig
+from tfbert.errors import UserError
+
+
+@keras.saving.register_keras_serializable("tfbert")
+class BERT(keras.Model):
+    """Token ids [batch, length] to logits [batch, length, target_vocab_size], or to hidden states without a head.
+
+    The arguments are the fields of `BertConfig`, and Keras' own `name`, `dtype` and `trainable`.
+    """
+
+    def __init__(self, *args: Any, name: str | None = None, dtype: Any = None, trainable: bool = True, **kwargs: Any):
+        super().__init__(name=name, dtype=dtype)
+        self.config = c = BertConfig(*args, **kwargs)
+        policy = self.dtype_policy
+        # Sinusoids would drown the small token vectors. The paper scales the tokens up by √d_model; ahead of a
+        # LayerNorm, scaling the sinusoids down is the same, and leaves a model that any BERT library can open.
+        learned, scale = c.positions == "learned", c.d_model**-0.5
+
+        self.token_embedding = layers.Embedding(c.input_vocab_size, c.d_model, dtype=policy)
+        self.type_embedding = layers.Embedding(c.type_vocab_size, c.d_model, dtype=policy)
+        self.positional_encoding = layers.PositionalEncoding(c.max_seq_len, c.d_model, learned, scale, dtype=policy)
+        self.embedding_norm = layers.layer_norm(c.d_model, c.norm_epsilon, policy)
+        self.dropout = kernels.Dropout(c.drop_rate, dtype=policy)
+        self.encoder = layers.Encoder(
+            c.n_layers, c.d_model, c.n_heads, c.dff, c.drop_rate, c.attention_drop_rate, c.norm_epsilon, dtype=policy
+        )
+        self.head = layers.Dense(c.d_model, c.target_vocab_size, dtype="float32") if c.target_vocab_size else None
+        self.built = True
+        if not trainable:
+            self.trainable = False
+
+    def call(
+        self,
+        token_ids: tf.Tensor,
+        training: bool = False,
+        type_ids: tf.Tensor | None = None,
+        position_ids: tf.Tensor | None = None,
+        sequence_ids: tf.Tensor | None = None,
+        return_weights: bool = False,
+    ) -> Any:
+        """Every input is [batch, length].
+
+        `type_ids` tell the two texts of a pair apart. A row packed with several sequences comes with `sequence_ids`
+        to tell those apart, and `position_ids` that restart at each. `return_weights` adds a second result: each
+        layer's attention weights, [batch, heads, length, length].
+        """
+        if sequence_ids is None:
+            token_ids = self._checked(token_ids)
+            mask = layers.padding_mask(token_ids, self.config.pad_id)
+        else:
+            mask = layers.packing_mask(sequence_ids)
+        if type_ids is None:
+            type_ids = tf.zeros_like(token_ids)
+
+        x = self.token_embedding(token_ids, training=training) + self.type_embedding(type_ids, training=training)
+        x = self.positional_encoding(x, position_ids, training=training)  # [batch, length, d_model]
+        x = self.dropout(self.embedding_norm(x), training=training)
+        x, weights = self.encoder(x, mask, training=training, return_weights=True)
+        if self.head is not None:
+            x = self.head(self.dropout(x, training=training), training=training)
+        return (x, weights) if return_weights else x
+
+    def _checked(self, token_ids: tf.Tensor) -> tf.Tensor:
+        token_ids, size = tf.cast(token_ids, tf.int32), self.config.input_vocab_size
+        if token_ids.shape.rank != 2:
+            raise UserError(f"Token ids must have the shape [batch, length], not {token_ids.shape}.")
+        known = (token_ids >= 0) & (token_ids < size)
+        problem = f"is outside the vocabulary: with input_vocab_size={size}, ids go from 0 to {size - 1}."
+        if tf.executing_eagerly() and not tf.reduce_all(known):
+            raise UserError(f"Token id {token_ids[~known][0]} {problem}")
+        with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(known), [f"A token id {problem}"])]):
+            return tf.identity(token_ids)
+
+    def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
+        return (*input_shape, self.config.target_vocab_size or self.config.d_model)
+
+    def get_config(self) -> dict[str, Any]:
+        keras_config = {"name": self.name, "dtype": self.dtype_policy.name, "trainable": self.trainable}
+        return asdict(self.config) | keras_config
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        name: str | Path,
+        target_vocab_size: int | None = None,
+        labels: tuple[str, ...] | None = None,
+        dtype: Any = None,
+    ) -> Self:
+        """Load a Hugging Face model name or a folder, with its token-classification head if it has one.
+
+        `target_vocab_size` or `labels` asks for a head of your own, which keeps the checkpoint's rows for the labels
+        of the same name.
+        """
+        checkpoint = pretrained.Checkpoint(name)
+        config = checkpoint.config
+        if labels or target_vocab_size not in (None, config.target_vocab_size):
+            config = replace(config, target_vocab_size=target_vocab_size or len(labels or ()), labels=labels)
+        model = cls(**asdict(config), dtype=dtype)
+        checkpoint.load_into(model)
+        return model
+
+    def save_pretrained(self, folder: str | Path) -> None:
+        """Write `config.json` and `model.safetensors`, for `from_pretrained` here or in transformers."""
+        pretrained.save(self, Path(folder))
+
+    def copy(self, dtype: Any) -> Self:
+        """The same weights in a new model, which computes in `dtype`."""
+        model = type(self)(**asdict(self.config), dtype=dtype)
+        model.copy_weights_from(self)
+        return model
+
+    def copy_weights_from(self, other: "BERT") -> None:
+        for mine, theirs in zip(self.weights, other.weights, strict=True):
+            mine.assign(theirs.value)

@@ -1,0 +1,206 @@
+"""Named entities: an IOB2 tag on the first piece of each word."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import tensorflow as tf
+
+from tfbert import metrics
+from tfbert.config import BertConfig, TrainOptions
+from tfbert.corpora import spans
+from tfbert.corpora.spans import Entity, Span, TaggedText
+from tfbert.corpora.splits import Splits, batches
+from tfbert.errors import UserError, log
+from tfbert.tasks import chains
+from tfbert.tasks.base import Task
+from tfbert.text import treebank
+from tfbert.text.tokenizer import Tokenizer, Tokens
+from tfbert.text.windows import Windows, gather_or
+from tfbert.text.words import following, previous
+
+FORBIDDEN = -1e4
+UNLIKELY = -2.0  # an imported head's scheme is not recorded, so it may overrule IOB2 when it is sure
+PASSAGE_RATE = 0.15  # how often a sentence begins a passage; about half of the text ends up in one
+
+
+class _Words(NamedTuple):
+    """The words of a batch of texts, all in one list."""
+
+    token: tf.Tensor  # the index of the first piece
+    text: tf.Tensor
+    starts: tf.Tensor
+    ends: tf.Tensor
+
+
+class NER(Task):
+    name = "ner"
+    input_names = ("text",)
+    main_score = "f1"
+    default_window = 128
+
+    def __init__(
+        self, tokenizer: Tokenizer, labels: Sequence[str], window: int, imported: bool = False, crf: Any = None
+    ) -> None:
+        """`crf` is the learned part of the transitions, [tags + 1, tags]."""
+        super().__init__(tokenizer, labels, window)
+        self.imported = imported
+        self.crf = None if crf is None else tf.Variable(crf, dtype=tf.float32, name="crf")
+        self.variables = [] if self.crf is None else [self.crf]
+
+        tags = [spans.parse_tag(label) or ("I", label) for label in labels]
+        self._types = [label for _, label in tags]
+        before = [*tags, ("O", "")]  # the last row stands for the start of a text
+        # opens[a, b]: tag b after tag a begins an entity.
+        self._opens = np.array([[len(spans.chunks([a, b])) > (a[0] != "O") for b in tags] for a in before])
+        illegal = self._opens & [role in "IE" and ("B", label) in tags for role, label in tags]
+        if imported:
+            illegal[[role == "O" for role, _ in before]] = False  # IOB1 opens entities with I-
+        self._rules = np.where(illegal, UNLIKELY if imported else FORBIDDEN, 0).astype(np.float32)
+
+    @classmethod
+    def for_training(cls, tokenizer: Tokenizer, window: int, splits: Splits, options: TrainOptions) -> Self:
+        types = _types(splits.train)
+        if not types:
+            raise UserError(f"The training examples of {options.data} hold no entity, so there is nothing to learn.")
+        if not _types(splits.dev):
+            log.warning("The dev set holds no entity, so it cannot tell the epochs apart. The last one will be kept.")
+        labels = ["O", *(f"{role}-{label}" for label in sorted(types) for role in "BI")]
+        task = cls(tokenizer, labels, window, crf=np.zeros((len(labels) + 1, len(labels))) if options.crf else None)
+        if moved := sum(task._align(batch)[2] for batch in batches(splits.train)):
+            log.warning(
+                f"{moved:,} training entities do not start and end where words do. Each is learned as the words it "
+                "touches; scores count spans as given."
+            )
+        return task
+
+    @classmethod
+    def for_model(cls, tokenizer: Tokenizer, window: int, config: BertConfig, settings: dict[str, Any]) -> Self | None:
+        if config.labels is None:
+            return None
+        return cls(tokenizer, config.labels, window, settings.get("imported", not settings), settings.get("crf"))
+
+    def settings(self) -> dict[str, Any]:
+        crf = None if self.crf is None else self.crf.numpy().tolist()
+        return super().settings() | {"imported": self.imported, "crf": crf}
+
+    def _words(self, tokens: Tokens) -> _Words:
+        begins = tokens.begins_word.values
+        counts = tf.ones_like(begins)
+        if self.imported:
+            begins, counts = treebank.regroup(self.tokenizer, tokens)
+        first = tf.where(begins)[:, 0]
+        ends = tf.math.segment_max(tokens.ends.values, tf.cumsum(tf.cast(begins, tf.int32)) - 1)
+        columns = first, tf.gather(tokens.ids.value_rowids(), first), tf.gather(tokens.starts.values, first), ends
+        return _Words(*(column[tf.gather(counts, first)] for column in columns))
+
+    def _transitions(self) -> tf.Tensor:
+        return tf.constant(self._rules) if self.crf is None else self.crf + self._rules
+
+    # Training
+
+    def vary(self, examples: Sequence[TaggedText], rng: np.random.Generator) -> list[TaggedText]:
+        """Join some neighbours into passages. A model that saw only single sentences goes wrong on documents."""
+        tokenized = (self.tokenizer.tokenize([e.text for e in batch]) for batch in batches(examples))
+        lengths = np.concatenate([tokens.ids.row_lengths() for tokens in tokenized])
+        passages: list[list[TaggedText]] = []
+        room = -1
+        for example, length in zip(examples, lengths, strict=True):
+            if length <= room and example.document == passages[-1][0].document:
+                passages[-1].append(example)
+                room -= length
+            else:
+                passages.append([example])
+                room = self.window - 2 - length if rng.random() < PASSAGE_RATE else -1
+        return [spans.join(passage) if len(passage) > 1 else passage[0] for passage in passages]
+
+    def _align(self, examples: Sequence[TaggedText]) -> tuple[tf.Tensor, list[Span], int]:
+        """Each word's first piece, the entities as spans of words, and how many of those had to move."""
+        words = self._words(self.tokenizer.tokenize([example.text for example in examples]))
+        offsets = np.cumsum([0, *(len(example.text) for example in examples)])  # as if all were one text
+        starts, ends = (offsets[words.text] + column.numpy() for column in (words.starts, words.ends))
+        aligned, moved = [], 0
+        for offset, example in zip(offsets, examples, strict=False):
+            for start, end, label in example.spans:
+                first, last = ends.searchsorted(offset + start, "right"), starts.searchsorted(offset + end) - 1
+                aligned.append(Span(int(first), int(last) + 1, label))
+                moved += bool(first > last or (starts[first], ends[last]) != (offset + start, offset + end))
+        return words.token, aligned, moved
+
+    def targets(self, examples: Sequence[TaggedText], windows: Windows) -> tf.Tensor:
+        first_pieces, aligned, _ = self._align(examples)
+        tag_ids = {label: i for i, label in enumerate(self.labels)}
+        by_token = np.full(len(windows.best_position), -1, np.int32)
+        by_token[first_pieces] = [tag_ids[tag] for tag in spans.iob2(aligned, len(first_pieces))]
+        return gather_or(tf.constant(by_token), windows.token, -1)
+
+    def loss(self, logits: tf.Tensor, targets: tf.Tensor, position_ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        gold = tf.one_hot(targets, len(self.labels))  # all zeros for -1
+        if self.crf is None:
+            return -tf.reduce_sum(gold * tf.nn.log_softmax(logits)), tf.reduce_sum(gold)
+        return chains.crf_loss(logits, targets, position_ids == 0, self._transitions()), tf.reduce_sum(gold)
+
+    # Prediction
+
+    def decode(self, logits: tf.Tensor, windows: Windows) -> dict[str, tf.Tensor]:
+        words, n_texts = self._words(windows.tokens), windows.tokens.ids.nrows()
+        logits = tf.gather(logits, tf.gather(windows.best_position, words.token))  # [words, tags]
+        lengths = tf.math.unsorted_segment_sum(tf.ones_like(words.text), words.text, n_texts)
+        tags = chains.viterbi(logits, lengths, self._transitions())
+
+        before = tf.where(words.text == previous(words.text, -1), previous(tags, 0), len(self.labels))
+        opens = tf.gather_nd(self._opens, tf.stack([before, tags], axis=1))
+        types = tf.gather(self._types, tags)
+        inside = types != ""
+        closes = inside & following(opens | ~inside, True)
+
+        # Bounded by 1: a sum of rounded probabilities can pass it.
+        same_type = tf.cast(types[:, None] == self._types, tf.float32)
+        confidence = tf.minimum(tf.reduce_sum(tf.nn.softmax(logits) * same_type, axis=1), 1.0)
+        entity = tf.cumsum(tf.cast(opens, tf.int32)) - 1
+        columns = {
+            "labels": types[opens],
+            "starts": words.starts[opens],
+            "ends": words.ends[closes],
+            "scores": tf.math.segment_mean(confidence[inside], entity[inside]),
+        }
+        rows = tf.RaggedTensor.from_value_rowids(columns["starts"], words.text[opens], n_texts, validate=False)
+        outputs = {name: rows.with_values(column).to_tensor() for name, column in columns.items()}
+        return outputs | {"count": tf.cast(rows.row_lengths(), tf.int32)}
+
+    def result(self, row: dict[str, np.ndarray], *inputs: str) -> list[Entity]:
+        found = zip(
+            *(row[name][: row["count"]].tolist() for name in ("labels", "starts", "ends", "scores")), strict=True
+        )
+        return [Entity(inputs[0][start:end], label.decode(), start, end, score) for label, start, end, score in found]
+
+    def to_json(self, result: list[Entity]) -> dict[str, Any]:
+        return {"entities": [entity._asdict() | {"score": round(entity.score, 6)} for entity in result]}
+
+    # Scores
+
+    def score(self, examples: Sequence[TaggedText], results: Sequence[list[Entity]]) -> dict[str, Any]:
+        if unknown := _types(examples) - set(self._types):
+            log.warning(f"The model has no label {', '.join(sorted(unknown))}; those entities count as missed.")
+        predicted = [[Span(e.start, e.end, e.label) for e in entities] for entities in results]
+        right = outside = total = 0
+        for example, found in zip(examples, predicted, strict=True):
+            gold_tags = example.token_tags(example.spans)
+            right += sum(map(str.__eq__, gold_tags, example.token_tags(found)))
+            outside += gold_tags.count("O")
+            total += len(gold_tags)
+        accuracy = {"token_accuracy": metrics.percent(right, total), "all_o_accuracy": metrics.percent(outside, total)}
+        return metrics.entity_scores(zip((e.spans for e in examples), predicted, strict=True)) | accuracy
+
+    def describe(self, scores: dict[str, Any]) -> str:
+        summary = (
+            "F1 {f1:.2f}, precision {precision:.2f}, recall {recall:.2f} on {gold_entities:,} entities; "
+            "token accuracy {token_accuracy:.2f} (all O: {all_o_accuracy:.2f})"
+        )
+        row = "{f1:8.2f} {precision:10.2f} {recall:7.2f} {gold_entities:9,}  {label}"
+        table = [row.format(label=label, **figures) for label, figures in scores["per_type"].items()]
+        return "\n".join([summary.format(**scores), "      F1  precision  recall  entities", *table])
+
+
+def _types(examples: Sequence[Any]) -> set[str]:
+    return {span.label for example in examples for span in example.spans}

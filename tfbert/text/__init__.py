@@ -1,0 +1,1 @@
+"""Text to rows of ids, in the graph: words, pieces, windows, packing."""

@@ -1,0 +1,45 @@
+"""Words as treebanks and CoNLL files have them, where BERT has split them at every punctuation mark.
+
+A tagger trained elsewhere has learned a tag for the first piece of `U.S.` or `O'Brien` only. What it says about the
+other pieces is noise, which costs dslim/bert-base-NER five points of F1.
+"""
+
+import tensorflow as tf
+
+from tfbert.text.tokenizer import Tokenizer, Tokens
+from tfbert.text.words import following, previous
+
+_WORD = r"[\p{Latin}\p{Greek}\p{Cyrillic}\pN]+"
+_ABBREVIATION = (
+    r"(?i)[a-z]|mrs?|ms|dr|prof|jr|sr|st|mt|ft|gen|gov|sen|rep|rev|inc|corp|co|cos|ltd|bros|dept|univ|ave|blvd|"
+    r"ala|ariz|calif|colo|conn|fla|ga|ill|ind|kan|ky|md|mich|minn|mo|neb|nev|okla|ont|tenn|va|vt|wis|wyo"
+)
+
+
+def regroup(tokenizer: Tokenizer, tokens: Tokens) -> tuple[tf.Tensor, tf.Tensor]:
+    """For each piece, all texts in one list: whether it begins a word, and whether it belongs to any."""
+    begins, text = tokens.begins_word.values, tokens.ids.value_rowids()
+    word = tf.cumsum(tf.cast(begins, tf.int32)) - 1
+    pieces = tf.gather([piece.removeprefix("##") for piece in tokenizer.vocabulary.pieces], tokens.ids.values)
+    words = tf.strings.unsorted_segment_join(pieces, word, tf.reduce_sum(tf.cast(begins, tf.int32)))
+    # No space before it:
+    glued = ((tokens.starts.values == previous(tokens.ends.values, -1)) & (text == previous(text, -1)))[begins]
+
+    def matches(pattern: str) -> tf.Tensor:
+        return tf.strings.regex_full_match(words, pattern)
+
+    def after(pattern: str) -> tf.Tensor:
+        return glued & previous(matches(pattern), False)
+
+    def before(pattern: str) -> tf.Tensor:
+        return following(glued & matches(pattern), False)
+
+    dot = words == "."
+    suffix = (dot & after(_ABBREVIATION)) | ((words == "$") & after("(?i)[a-z]{1,2}"))  # Corp. and US$
+    link = matches("[-./&@'’]") & (after(_WORD) | (glued & previous(suffix, False))) & before(_WORD)
+    link &= ~(matches("['’]") & before("(?i)s|d|m|ll|re|ve"))  # a word of its own: Maria's
+    link &= ~(dot & ~suffix & before(r"\p{Lu}\p{Ll}+"))  # a forgotten space: Oslo.Then
+    continues = suffix | link | previous(link, False)
+    # The dot of "2." ends either an ordinal or a sentence. Left out, it neither takes a tag nor lengthens an entity.
+    unclear = dot & after(r"\d+") & ~link
+    return begins & ~tf.gather(continues, word), ~tf.gather(unclear, word)

@@ -1,0 +1,53 @@
+"""Long texts as overlapping windows, each framed by [CLS] and [SEP]. Nothing is cut."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from tfbert.text.tokenizer import Tokenizer, Tokens
+
+
+class Windows(NamedTuple):
+    """The windows of a batch of texts. A "position" is an index into `ids.values`."""
+
+    tokens: Tokens  # of the texts themselves
+    ids: tf.RaggedTensor  # [windows, None], special tokens included
+    type_ids: tf.Tensor  # [positions]
+    text: tf.Tensor  # [windows]: which text each is from
+    token: tf.Tensor  # [positions]: the index into `tokens.ids.values`; -1 for a special token
+    best_position: tf.Tensor  # [tokens]: of the windows that hold a token, the one where it has most context
+
+
+def split(tokenizer: Tokenizer, tokens: Tokens, size: int, overlap: int) -> Windows:
+    """As few windows of at most `size` ids as share at least `overlap` tokens with their neighbours."""
+    room = size - 2
+    stride = max(room - overlap, 1)
+    lengths = tokens.ids.row_lengths()
+    surplus = tf.maximum(lengths - room, 0)
+    hops = (surplus + stride - 1) // stride
+    nth = tf.ragged.range(hops + 1)  # [texts, windows of the text]
+    text = nth.value_rowids()
+
+    # Spread evenly, so that the last window is as full as the others.
+    shift = nth.values * tf.gather(surplus, text) // tf.maximum(tf.gather(hops, text), 1)
+    first = tf.gather(tokens.ids.row_starts(), text) + shift
+    count = tf.minimum(tf.gather(lengths, text), room)
+
+    slots = tf.ragged.range(count + 2)  # [windows, positions in the window]
+    window, slot = slots.value_rowids(), slots.values
+    is_cls, is_sep = slot == 0, slot == tf.gather(count, window) + 1
+    token = tf.where(is_cls | is_sep, tf.constant(-1, tf.int64), tf.gather(first, window) + slot - 1)
+    ids = tf.where(is_cls, tokenizer.cls_id, gather_or(tokens.ids.values, token, tokenizer.sep_id))
+
+    # A window hands over to the next in the middle of their overlap.
+    hands_over = tf.where(nth.values == 0, first, (tf.concat([first[:1], first + count], 0)[:-1] + first) // 2)
+    every_token = tf.range(tf.size(tokens.ids.values, tf.int64))
+    best = tf.searchsorted(hands_over, every_token, side="right") - 1
+    best_position = tf.gather(slots.row_starts(), best) + 1 + every_token - tf.gather(first, best)
+    return Windows(tokens, slots.with_values(ids), tf.zeros_like(ids), text, token, best_position)
+
+
+def gather_or(values: tf.Tensor, index: tf.Tensor, default: object) -> tf.Tensor:
+    """`values[index]`, and `default` where the index is -1."""
+    blank = tf.fill(tf.concat([[1], tf.shape(values)[1:]], 0), tf.constant(default, values.dtype))
+    return tf.gather(tf.concat([blank, values], 0), index + 1)

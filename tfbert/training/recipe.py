@@ -1,0 +1,68 @@
+"""The defaults: which model to start from, and how long and how fast to train it."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tfbert import scripts
+from tfbert.config import SCRATCH, BertConfig, TrainOptions
+
+ENGLISH, ENGLISH_UNCASED = "google-bert/bert-base-cased", "google-bert/bert-base-uncased"
+CHINESE = "google-bert/bert-base-chinese"
+MULTILINGUAL = "google-bert/bert-base-multilingual-cased"
+_ENGLISH_WORD = re.compile(r"(?i)the|of|and|to|for|with|was|that|you|my|from|at|it|what|this")
+
+NEW_WEIGHTS_RATE = 1e-3  # a head or a CRF starts from nothing, and a fine-tuning rate would hardly move it
+MAX_STEP_TOKENS = 4096  # unless --batch_size asks for more
+
+
+def choose_model(texts: Sequence[str]) -> str:
+    sample = " ".join(text[:1000] for text in texts[:: max(1, len(texts) // 2000)])
+    letters = [char for char in sample if char.isalpha()]
+    ideographs = len(scripts.IDEOGRAPH.findall(sample))
+    if ideographs > 0.3 * len(letters) and len(scripts.KANA.findall(sample)) < 0.1 * ideographs:
+        return CHINESE
+    words = re.findall(r"[^\W\d]+", sample)
+    english_words = sum(bool(_ENGLISH_WORD.fullmatch(word)) for word in words)
+    if sum(map(str.isascii, letters)) > 0.97 * len(letters) and english_words > 0.03 * len(words):
+        return ENGLISH_UNCASED if sample.islower() else ENGLISH
+    return MULTILINGUAL
+
+
+def scratch_config(vocab_size: int, labels: tuple[str, ...], window: int) -> BertConfig:
+    """Small, because a labelled set is too little to train more from random weights."""
+    return BertConfig(3, 128, 4, 512, vocab_size, len(labels), max(window, 512), labels=labels)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    head_learning_rate: float
+    rows: int  # a step's shape is [rows, width]
+    width: int
+    unknown_rate: float  # the share of training pieces that become [UNK]
+
+
+def plan(options: TrainOptions, config: BertConfig, window: int, n_examples: int, n_tokens: int) -> Recipe:
+    scratch = options.model == SCRATCH
+    mean_length = n_tokens / n_examples
+    # A small set needs its updates more than it needs their speed.
+    batch_size = options.batch_size or (32 if n_examples >= 8000 else 16 if n_examples >= 1000 else 8)
+    step_tokens = min(batch_size, n_examples) * mean_length
+    if not options.batch_size and step_tokens > MAX_STEP_TOKENS:
+        batch_size, step_tokens = math.ceil(MAX_STEP_TOKENS / mean_length), MAX_STEP_TOKENS
+    rows = max(1, int(step_tokens // window))
+    width = max(window, 8 * round(step_tokens / rows / 8))
+
+    # Narrower models want higher rates and more steps: 5e-5 at BERT-base's width, 5e-4 at 128.
+    narrowness = 768 / config.d_model
+    rate = 2e-3 if scratch else 5e-3 if options.freeze_encoder else 5e-5 * narrowness**1.3
+    least_epochs, least_steps, most_epochs = (20, 6000, 60) if scratch else (4, 200 * narrowness**0.6, 25)
+    epochs = min(max(least_epochs, round(least_steps * rows * width / n_tokens)), most_epochs)
+    rate = options.learning_rate or float(f"{rate:.1e}")
+    head_rate = rate if options.learning_rate and options.freeze_encoder else max(rate, NEW_WEIGHTS_RATE)
+    # From scratch, hiding pieces is what teaches a model to read the context of a name that it has never seen.
+    return Recipe(options.epochs or epochs, batch_size, rate, head_rate, rows, width, 0.1 if scratch else 0)
