@@ -11,6 +11,7 @@ from typing import Any
 
 import huggingface_hub
 from huggingface_hub import errors as hub_errors
+from huggingface_hub.utils import disable_progress_bars
 
 from tfbert.errors import UserError
 
@@ -39,7 +40,7 @@ def _download(name: str, weights: bool) -> Path:
             files += [WEIGHTS, "model-*-of-*.safetensors", f"{WEIGHTS}.index.json"]
             if ((folder := _download(name, False)) / WEIGHTS).exists():
                 return folder
-        with nullcontext() if weights else huggingface_hub.utils.disable_progress_bars():
+        with nullcontext() if weights else disable_progress_bars():
             return Path(huggingface_hub.snapshot_download(name, allow_patterns=files))
     except hub_errors.GatedRepoError:
         raise UserError(f"{name} is gated. Accept its terms on huggingface.co, then run `hf auth login`.") from None

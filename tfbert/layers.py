@@ -38,6 +38,10 @@ class _Layer(keras.layers.Layer):
         initializer = keras.initializers.TruncatedNormal(stddev=INIT_STDDEV)
         return self.add_weight(name=name, shape=shape, initializer=initializer, **kwargs)
 
+    def look_up(self, table: keras.Variable, ids: tf.Tensor, training: bool) -> tf.Tensor:
+        gather = kernels.lookup if training else tf.gather
+        return tf.cast(gather(tf.convert_to_tensor(table), ids), self.compute_dtype)
+
 
 class Dense(_Layer):
     def __init__(self, d_in: int, d_out: int, **kwargs: Any) -> None:
@@ -58,8 +62,7 @@ class Embedding(_Layer):
         self.table = self.add_matrix("table", (size, d_model), autocast=False)  # cast the rows read, not the table
 
     def call(self, ids: tf.Tensor, training: bool = False) -> tf.Tensor:
-        lookup = kernels.lookup if training else tf.gather
-        return tf.cast(lookup(tf.convert_to_tensor(self.table), ids), self.compute_dtype)
+        return self.look_up(self.table, ids, training)
 
 
 def sinusoids(length: int, d_model: int) -> np.ndarray:
@@ -75,10 +78,10 @@ class PositionalEncoding(_Layer):
     def __init__(self, max_seq_len: int, d_model: int, learned: bool = False, scale: float = 1, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.max_seq_len = max_seq_len
-        self.embedding = Embedding(max_seq_len, d_model, dtype=self.dtype_policy)
-        if not learned:
-            self.embedding.table.assign(scale * sinusoids(max_seq_len, d_model))
-            self.embedding.table.trainable = False
+        if learned:
+            self.table = self.add_matrix("table", (max_seq_len, d_model), autocast=False)
+        else:
+            self.table = tf.constant(scale * sinusoids(max_seq_len, d_model))
 
     def call(self, x: tf.Tensor, position_ids: tf.Tensor | None = None, training: bool = False) -> tf.Tensor:
         if position_ids is None:
@@ -86,7 +89,7 @@ class PositionalEncoding(_Layer):
                 raise UserError(f"The input has {x.shape[1]} tokens, more than max_seq_len={self.max_seq_len}.")
             tf.debugging.assert_less_equal(tf.shape(x)[1], self.max_seq_len, "The input is longer than max_seq_len.")
             position_ids = tf.range(tf.shape(x)[1])[None]
-        return x + self.embedding(position_ids, training=training)
+        return x + self.look_up(self.table, position_ids, training)
 
 
 class MultiHeadAttention(_Layer):

@@ -57,7 +57,7 @@ def _weights(model: "BERT") -> Iterator[tuple["keras.Variable", list[str], bool]
 
     yield model.token_embedding.table, ["embeddings.word_embeddings.weight"], False
     yield model.type_embedding.table, ["embeddings.token_type_embeddings.weight"], False
-    yield model.positional_encoding.embedding.table, ["embeddings.position_embeddings.weight"], False
+    yield model.positional_encoding.table, ["embeddings.position_embeddings.weight"], False
     yield from norm(model.embedding_norm, "embeddings")
     for i, block in enumerate(model.encoder.blocks):
         at = f"encoder.layer.{i}"

@@ -1,0 +1,25 @@
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from seqeval.metrics import classification_report
+
+from tfbert import metrics
+from tfbert.corpora import spans
+
+TAGS = st.sampled_from(["O", "O", *(f"{role}-{label}" for role in "BIES" for label in ("PER", "creative-work"))])
+
+
+@settings(max_examples=200)
+@given(st.lists(st.lists(st.tuples(TAGS, TAGS), min_size=1, max_size=12), min_size=1, max_size=5))
+@example([[("B-PER", "O")]])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_scores_equal_seqevals(sentences):
+    gold, predicted = ([[pair[side] for pair in sentence] for sentence in sentences] for side in (0, 1))
+    chunked = ([spans.chunks(map(spans.parse_tag, tags)) for tags in side] for side in (gold, predicted))
+    ours = metrics.entity_scores(zip(*chunked, strict=True))
+    theirs = classification_report(gold, predicted, output_dict=True, zero_division=0)
+    assert set(theirs) - set(ours["per_type"]) == {"micro avg", "macro avg", "weighted avg"}
+    for name, scores in (ours["per_type"] | {"micro avg": ours}).items():
+        expected = [100 * theirs[name][key] for key in ("precision", "recall", "f1-score")]
+        assert [scores["precision"], scores["recall"], scores["f1"]] == pytest.approx(expected)
+        assert scores["gold_entities"] == theirs[name]["support"]

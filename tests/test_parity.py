@@ -1,0 +1,111 @@
+"""Against transformers, on real checkpoints."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from conftest import TINY
+
+import tfbert
+from tfbert.config import ReadOptions
+from tfbert.corpora import ner
+
+CHECKPOINTS = ["google-bert/bert-base-cased", "google-bert/bert-base-uncased", "google-bert/bert-base-chinese", TINY]
+TEXTS = [
+    "Grüße aus Zürich, said José García on 1996-08-22.",
+    "张伟在北京大学读MBA，２００９年毕业。",
+    "İSTANBUL ΟΔΟΣ 한국어 がっこう ﬁne ½ \u00a0nbsp\u200bzero\x00\x0b\x85 \u2028 🎉 ##for $5+3",
+    "é" * 100 + " " + "a" * 101 + " end",
+    "",
+]
+
+
+@pytest.mark.parametrize("name", CHECKPOINTS)
+def test_hidden_states(name):
+    inputs = transformers.BertTokenizer.from_pretrained(name)(TEXTS[:3], TEXTS[2::-1], padding=True, return_tensors="pt")
+    with torch.no_grad():
+        reference = transformers.BertModel.from_pretrained(name, attn_implementation="eager")
+        expected = reference(**inputs, output_attentions=True)
+    hidden, weights = tfbert.BERT.from_pretrained(name)(
+        inputs["input_ids"].numpy(), type_ids=inputs["token_type_ids"].numpy(), return_weights=True
+    )
+    real = inputs["attention_mask"].numpy() == 1
+    difference = np.abs(hidden.numpy() - expected.last_hidden_state.numpy())[real].max()
+    print(f"{name}: largest difference {difference:.1e}")
+    assert difference < 1e-4
+    np.testing.assert_allclose(weights[-1], expected.attentions[-1], atol=1e-4)
+
+
+@pytest.mark.parametrize("name", CHECKPOINTS)
+def test_ids_and_offsets_of_awkward_texts(name):
+    reference = transformers.BertTokenizer.from_pretrained(name)
+    expected = reference(TEXTS, add_special_tokens=False, return_offsets_mapping=True)
+    tokens = tfbert.Tokenizer.from_pretrained(name).tokenize(TEXTS)
+    assert tokens.ids.to_list() == expected["input_ids"]
+    offsets = [list(zip(*pair, strict=True)) for pair in zip(tokens.starts.to_list(), tokens.ends.to_list(), strict=True)]
+    assert offsets == expected["offset_mapping"]
+
+
+def strings_in(value):
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from strings_in(item)
+
+
+@pytest.fixture(scope="module")
+def every_text(corpora):
+    texts = []
+    for path in sorted(corpora.glob("*/*/*")):
+        lines = path.read_text(encoding="utf-8").split("\n")
+        if path.suffix == ".tsv":
+            texts += [cell for line in lines for cell in line.split("\t")]
+        elif path.parts[-3] == "qa":
+            texts += strings_in(json.loads("\n".join(lines)))
+        elif path.suffix == ".json":
+            texts += [json.loads(line)["text"] for line in lines if line]
+        else:
+            texts += [example.text for example in ner.read(path, ReadOptions())]
+    return list(dict.fromkeys(texts))
+
+
+@pytest.mark.parametrize("name", CHECKPOINTS)
+def test_ids_of_every_corpus(name, every_text):
+    expected = transformers.BertTokenizer.from_pretrained(name)(every_text, add_special_tokens=False)["input_ids"]
+    ids = tfbert.Tokenizer.from_pretrained(name).tokenize(every_text).ids.to_list()
+    print(f"{name}: {len(every_text):,} texts")
+    assert len(every_text) > 100_000
+    assert [text for text, ours, theirs in zip(every_text, ids, expected, strict=True) if ours != theirs] == []
+
+
+def test_a_fine_tuned_folder_opens_in_transformers(english_run):
+    reference, report = transformers.AutoModelForTokenClassification.from_pretrained(english_run, output_loading_info=True)
+    assert not any(report.values())
+    ids = transformers.AutoTokenizer.from_pretrained(english_run)(TEXTS[0], return_tensors="pt")["input_ids"]
+    tagger = tfbert.load(english_run)
+    assert ids[0, 1:-1].tolist() == tagger.task.tokenizer.tokenize(TEXTS[:1]).ids.to_list()[0]
+    assert tuple(reference.config.id2label.values()) == tagger.task.labels
+    np.testing.assert_allclose(tagger.model(ids.numpy()), reference(ids).logits.detach(), atol=1e-4)
+
+
+def test_a_sinusoidal_model_opens_in_transformers(tmp_path):
+    model = tfbert.BERT(2, 16, 4, 32, 50, 3)
+    model.save_pretrained(tmp_path)
+    ids = np.array([[5, 6, 7, 8]])
+    logits = transformers.AutoModelForTokenClassification.from_pretrained(tmp_path)(torch.tensor(ids)).logits
+    np.testing.assert_allclose(model(ids), logits.detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_folder_that_transformers_saved_in_shards(tmp_path, dtype):
+    reference = transformers.BertForTokenClassification.from_pretrained(TINY, num_labels=12, dtype=dtype)
+    reference.save_pretrained(tmp_path, max_shard_size="1MB")
+    transformers.BertTokenizer.from_pretrained(TINY).save_pretrained(tmp_path)
+    tagger = tfbert.load(tmp_path)
+    ids = tagger.task.tokenizer.tokenize(TEXTS[:1]).ids.numpy()
+    assert ids.tolist() == tfbert.Tokenizer.from_pretrained(TINY).tokenize(TEXTS[:1]).ids.to_list()
+    assert tagger.task.labels == tuple(f"LABEL_{i}" for i in range(12))
+    np.testing.assert_allclose(tagger.model(ids), reference.float()(torch.tensor(ids)).logits.detach(), atol=1e-4)
