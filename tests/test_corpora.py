@@ -86,7 +86,10 @@ def json_line(text, *spans):
 
 
 def test_json_lines(read):
-    assert read(json_line("Ana Ruiz left Oslo", (14, 18, "LOC"), (0, 9, "PER")) + "\n" + json_line("It rained")) == EXPECTED
+    assert (
+        read(json_line("Ana Ruiz left Oslo", (14, 18, "LOC"), (0, 9, "PER")) + "\n" + json_line("It rained"))
+        == EXPECTED
+    )
 
 
 @pytest.mark.parametrize(
@@ -145,7 +148,9 @@ def test_public_corpora(corpora, name, sentences, entities):
 
 
 def test_conll_in_iob1_and_iob2(corpora):
-    iob1, iob2 = (ner.read(corpora / "ner" / n, ReadOptions()) for n in ("conll2003-iob1/eng.testa", "conll2003/valid.txt"))
+    iob1, iob2 = (
+        ner.read(corpora / "ner" / n, ReadOptions()) for n in ("conll2003-iob1/eng.testa", "conll2003/valid.txt")
+    )
     assert iob1 == iob2
     assert sum(len(e.spans) for e in iob1) == 5942
 
@@ -164,7 +169,9 @@ def test_splits_are_found_by_name(write, tmp_path, names):
     assert tuple(path.name for path in splits.find(tmp_path).values()) == names
 
 
-@pytest.mark.parametrize("names, message", [(("train1", "train2"), "cannot tell"), (("a", "b"), "no file with 'train'")])
+@pytest.mark.parametrize(
+    "names, message", [(("train1", "train2"), "cannot tell"), (("a", "b"), "no file with 'train'")]
+)
 def test_an_unclear_folder_is_explained(write, tmp_path, names, message):
     for name in names:
         write(CLEAN, name)

@@ -64,7 +64,9 @@ def test_bad_sizes(mistake, message):
         mistake()
 
 
-@pytest.mark.parametrize("ids, message", [([[1, 50]], "outside the vocabulary"), ([[1] * 9], "longer than max_seq_len")])
+@pytest.mark.parametrize(
+    "ids, message", [([[1, 50]], "outside the vocabulary"), ([[1] * 9], "longer than max_seq_len")]
+)
 def test_bad_ids_in_a_graph(ids, message):
     graph = tf.function(small(), input_signature=[tf.TensorSpec([None, None], tf.int32)])
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):

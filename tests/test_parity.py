@@ -24,7 +24,9 @@ TEXTS = [
 
 @pytest.mark.parametrize("name", CHECKPOINTS)
 def test_hidden_states(name):
-    inputs = transformers.BertTokenizer.from_pretrained(name)(TEXTS[:3], TEXTS[2::-1], padding=True, return_tensors="pt")
+    inputs = transformers.BertTokenizer.from_pretrained(name)(
+        TEXTS[:3], TEXTS[2::-1], padding=True, return_tensors="pt"
+    )
     with torch.no_grad():
         reference = transformers.BertModel.from_pretrained(name, attn_implementation="eager")
         expected = reference(**inputs, output_attentions=True)
@@ -44,7 +46,9 @@ def test_ids_and_offsets_of_awkward_texts(name):
     expected = reference(TEXTS, add_special_tokens=False, return_offsets_mapping=True)
     tokens = tfbert.Tokenizer.from_pretrained(name).tokenize(TEXTS)
     assert tokens.ids.to_list() == expected["input_ids"]
-    offsets = [list(zip(*pair, strict=True)) for pair in zip(tokens.starts.to_list(), tokens.ends.to_list(), strict=True)]
+    offsets = [
+        list(zip(*pair, strict=True)) for pair in zip(tokens.starts.to_list(), tokens.ends.to_list(), strict=True)
+    ]
     assert offsets == expected["offset_mapping"]
 
 
@@ -82,7 +86,9 @@ def test_ids_of_every_corpus(name, every_text):
 
 
 def test_a_fine_tuned_folder_opens_in_transformers(english_run):
-    reference, report = transformers.AutoModelForTokenClassification.from_pretrained(english_run, output_loading_info=True)
+    reference, report = transformers.AutoModelForTokenClassification.from_pretrained(
+        english_run, output_loading_info=True
+    )
     assert not any(report.values())
     ids = transformers.AutoTokenizer.from_pretrained(english_run)(TEXTS[0], return_tensors="pt")["input_ids"]
     tagger = tfbert.load(english_run)

@@ -9,7 +9,9 @@ import tfbert
 from tfbert.text import packing, windows
 from tfbert.text.tokenizer import Tokens
 
-best_fit = tf.function(packing.best_fit, [tf.TensorSpec([None], tf.int32), tf.TensorSpec([], tf.int32)], autograph=False)
+best_fit = tf.function(
+    packing.best_fit, [tf.TensorSpec([None], tf.int32), tf.TensorSpec([], tf.int32)], autograph=False
+)
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +73,9 @@ def test_windows_lose_nothing(cased, lengths, size, overlap):
 
     texts, positions = ids.to_list(), set(cut.best_position.numpy())
     margin = min(overlap, size - 3) // 2
-    for text, start, (first, *inner, last) in zip(cut.text, cut.ids.row_starts().numpy(), cut.ids.to_list(), strict=True):
+    for text, start, (first, *inner, last) in zip(
+        cut.text, cut.ids.row_starts().numpy(), cut.ids.to_list(), strict=True
+    ):
         assert (first, last, len(inner)) == (cased.cls_id, cased.sep_id, min(lengths[text], size - 2))
         assert set(inner) <= set(texts[text])
         for i, token in enumerate(inner):

@@ -98,7 +98,7 @@ class TrainOptions(ReadOptions):
     limit: int | None = option(None, "Keep only the first N training examples.", 1)
     precision: str = option("auto", "The number format to compute in.", choices=PRECISIONS)
     freeze_encoder: bool = option(False, "Train the head alone.")
-    crf: bool = option(False, "NER: learn the transitions between tags too.")
+    crf: bool | None = option(None, "NER: learn the transitions between tags too. Default: only from scratch.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tfbert.config import PRECISIONS, FileOptions, Options, ReadOptions, TrainOptions, option
-from tfbert.corpora import inputs
+from tfbert.corpora import inputs, splits
 
 if TYPE_CHECKING:
     from tfbert.predictor import Predictor
@@ -43,10 +43,11 @@ class ExportOptions(_ModelOptions):
 
 
 def train(task: str, options: TrainOptions) -> None:
+    data = splits.read(task, options)
     _import_tensorflow()
     from tfbert.training.run import run
 
-    predictor, metrics = run(task, options)
+    predictor, metrics = run(task, data, options)
     for split in "dev", "test":
         if split in metrics:
             print(f"{split}: {predictor.task.describe(metrics[split])}")

@@ -132,7 +132,7 @@ def _parse_tags(column: Counter[str], values: list[str]) -> dict[str, tuple[str,
 
 
 def _is_spaced(tokens: list[str]) -> bool:
-    """False for Chinese or Japanese with a character a line, where even Latin words are spelled out letter by letter."""
+    """False for Chinese or Japanese with a character a line, where even Latin words are spelled out."""
     text = "".join(tokens)
     return sum(len(token) == 1 for token in tokens) < 0.95 * len(tokens) or not scripts.IDEOGRAPH.search(text)
 

@@ -44,7 +44,7 @@ def _from_json(line: str, place: str) -> TaggedText:
     for first, second in pairwise(spans):
         if second.start < first.end:
             raise UserError(
-                f"{place}: the spans {tuple(first)} and {tuple(second)} overlap. A word takes one tag: keep one of them."
+                f"{place}: the spans {tuple(first)} and {tuple(second)} overlap. A word takes one tag; keep one."
             )
     return TaggedText(text, tuple(spans), tuple(token.start() for token in _TOKEN.finditer(text)))
 

@@ -18,7 +18,7 @@ class Span(NamedTuple):
 
 
 class Entity(NamedTuple):
-    """A prediction. `start` and `end` count code points; `score` is the mean probability of the label over its words."""
+    """A prediction. `start` and `end` count code points; `score` is the label's mean probability over its words."""
 
     text: str
     label: str

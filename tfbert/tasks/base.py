@@ -9,7 +9,6 @@ import tensorflow as tf
 
 from tfbert.config import BertConfig, TrainOptions
 from tfbert.corpora.splits import Splits
-from tfbert.text import windows
 from tfbert.text.tokenizer import Tokenizer
 from tfbert.text.windows import Windows
 
@@ -42,9 +41,9 @@ class Task(ABC):
         """What to store with the model, as JSON."""
         return {"task": self.name, "window": self.window}
 
+    @abstractmethod
     def windows(self, *inputs: tf.Tensor) -> Windows:
-        (texts,) = inputs
-        return windows.split(self.tokenizer, self.tokenizer.tokenize(texts), self.window, overlap=self.window // 4)
+        """What the model reads, from one tensor of strings for each of `input_names`."""
 
     def vary(self, examples: Sequence[Any], rng: np.random.Generator) -> Sequence[Any]:
         """The examples as one epoch should see them."""

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfbert import metrics
-from tfbert.config import BertConfig, TrainOptions
+from tfbert.config import SCRATCH, BertConfig, TrainOptions
 from tfbert.corpora import spans
 from tfbert.corpora.spans import Entity, Span, TaggedText
 from tfbert.corpora.splits import Splits, batches
@@ -16,7 +16,7 @@ from tfbert.tasks import chains
 from tfbert.tasks.base import Task
 from tfbert.text import treebank
 from tfbert.text.tokenizer import Tokenizer, Tokens
-from tfbert.text.windows import Windows, gather_or
+from tfbert.text.windows import Windows, gather_or, split
 from tfbert.text.words import following, previous
 
 FORBIDDEN = -1e4
@@ -66,7 +66,8 @@ class NER(Task):
         if not _types(splits.dev):
             log.warning("The dev set holds no entity, so it cannot tell the epochs apart. The last one will be kept.")
         labels = ["O", *(f"{role}-{label}" for label in sorted(types) for role in "BI")]
-        task = cls(tokenizer, labels, window, crf=np.zeros((len(labels) + 1, len(labels))) if options.crf else None)
+        crf = options.model == SCRATCH if options.crf is None else options.crf
+        task = cls(tokenizer, labels, window, crf=np.zeros((len(labels) + 1, len(labels))) if crf else None)
         if moved := sum(task._align(batch)[2] for batch in batches(splits.train)):
             log.warning(
                 f"{moved:,} training entities do not start and end where words do. Each is learned as the words it "
@@ -83,6 +84,12 @@ class NER(Task):
     def settings(self) -> dict[str, Any]:
         crf = None if self.crf is None else self.crf.numpy().tolist()
         return super().settings() | {"imported": self.imported, "crf": crf}
+
+    def windows(self, *inputs: tf.Tensor) -> Windows:
+        tokens = self.tokenizer.tokenize(*inputs)
+        # Taggers from elsewhere were mostly trained on single sentences, and do worse on a window full of them.
+        breaks = treebank.begins_sentence(self.tokenizer, tokens) if self.imported else None
+        return split(self.tokenizer, tokens, self.window, self.window // 4, breaks)
 
     def _words(self, tokens: Tokens) -> _Words:
         begins = tokens.begins_word.values

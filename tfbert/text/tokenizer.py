@@ -44,6 +44,7 @@ class Tokenizer:
         split_ideographs: bool = True,
     ) -> None:
         self.vocabulary = vocabulary
+        self.pieces = tf.constant(vocabulary.pieces)
         self.cls_id, self.sep_id, self.unk_id = map(vocabulary.pieces.index, (CLS, SEP, UNK))
         self._config = {
             "do_lower_case": lowercase,
@@ -51,7 +52,7 @@ class Tokenizer:
             "tokenize_chinese_chars": split_ideographs,
         }
         self._split = WordSplitter(lowercase, lowercase if strip_accents is None else strip_accents, split_ideographs)
-        self._tokenize = tf.function(self._pieces, input_signature=[STRINGS], autograph=False)
+        self._tokenize = tf.function(self._cut, input_signature=[STRINGS], autograph=False)
 
     @property
     def vocab_size(self) -> int:
@@ -60,7 +61,7 @@ class Tokenizer:
     def tokenize(self, texts: Iterable[str] | tf.Tensor) -> Tokens:
         return self._tokenize(to_tensor(texts))
 
-    def _pieces(self, texts: tf.Tensor) -> Tokens:
+    def _cut(self, texts: tf.Tensor) -> Tokens:
         words = self._split(texts)
         too_long = words.chars.row_lengths() > MAX_WORD_CHARS
         strings = tf.where(too_long, "?", tf.strings.unicode_encode(words.chars, "UTF-8"))  # "?": any single piece

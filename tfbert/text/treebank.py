@@ -1,4 +1,4 @@
-"""Words as treebanks and CoNLL files have them, where BERT has split them at every punctuation mark.
+"""Words and sentences as treebanks and CoNLL files have them, where BERT has split them at every punctuation mark.
 
 A tagger trained elsewhere has learned a tag for the first piece of `U.S.` or `O'Brien` only. What it says about the
 other pieces is noise, which costs dslim/bert-base-NER five points of F1.
@@ -18,12 +18,11 @@ _ABBREVIATION = (
 
 def regroup(tokenizer: Tokenizer, tokens: Tokens) -> tuple[tf.Tensor, tf.Tensor]:
     """For each piece, all texts in one list: whether it begins a word, and whether it belongs to any."""
-    begins, text = tokens.begins_word.values, tokens.ids.value_rowids()
+    begins = tokens.begins_word.values
     word = tf.cumsum(tf.cast(begins, tf.int32)) - 1
-    pieces = tf.gather([piece.removeprefix("##") for piece in tokenizer.vocabulary.pieces], tokens.ids.values)
+    pieces = tf.strings.regex_replace(tf.gather(tokenizer.pieces, tokens.ids.values), "^##", "")
     words = tf.strings.unsorted_segment_join(pieces, word, tf.reduce_sum(tf.cast(begins, tf.int32)))
-    # No space before it:
-    glued = ((tokens.starts.values == previous(tokens.ends.values, -1)) & (text == previous(text, -1)))[begins]
+    glued = _glued(tokens)[begins]
 
     def matches(pattern: str) -> tf.Tensor:
         return tf.strings.regex_full_match(words, pattern)
@@ -43,3 +42,17 @@ def regroup(tokenizer: Tokenizer, tokens: Tokens) -> tuple[tf.Tensor, tf.Tensor]
     # The dot of "2." ends either an ordinal or a sentence. Left out, it neither takes a tag nor lengthens an entity.
     unclear = dot & after(r"\d+") & ~link
     return begins & ~tf.gather(continues, word), ~tf.gather(unclear, word)
+
+
+def begins_sentence(tokenizer: Tokenizer, tokens: Tokens) -> tf.Tensor:
+    """For each piece, whether it follows a sentence's final mark. The dot of an abbreviation is not one."""
+    pieces, text = tf.gather(tokenizer.pieces, tokens.ids.values), tokens.ids.value_rowids()
+    stop = tf.strings.regex_full_match(pieces, "[.!?]") & regroup(tokenizer, tokens)[0]
+    chinese_stop = tf.strings.regex_full_match(pieces, "[。！？]")
+    return ((previous(stop, False) & ~_glued(tokens)) | previous(chinese_stop, False)) & (text == previous(text, -1))
+
+
+def _glued(tokens: Tokens) -> tf.Tensor:
+    """For each piece, whether it follows another with no space between."""
+    text = tokens.ids.value_rowids()
+    return (tokens.starts.values == previous(tokens.ends.values, -1)) & (text == previous(text, -1))

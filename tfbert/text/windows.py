@@ -18,20 +18,30 @@ class Windows(NamedTuple):
     best_position: tf.Tensor  # [tokens]: of the windows that hold a token, the one where it has most context
 
 
-def split(tokenizer: Tokenizer, tokens: Tokens, size: int, overlap: int) -> Windows:
-    """As few windows of at most `size` ids as share at least `overlap` tokens with their neighbours."""
+def split(tokenizer: Tokenizer, tokens: Tokens, size: int, overlap: int, breaks: tf.Tensor | None = None) -> Windows:
+    """As few windows of at most `size` ids as share at least `overlap` tokens with their neighbours.
+
+    A text that needs several is first divided before each token that `breaks` marks, and no window crosses that line.
+    """
     room = size - 2
     stride = max(room - overlap, 1)
-    lengths = tokens.ids.row_lengths()
+    starts, part_text = tokens.ids.row_starts(), tf.range(tokens.ids.nrows())
+    if breaks is not None:
+        token_text = tokens.ids.value_rowids()
+        divides = tf.where(breaks & tf.gather(tokens.ids.row_lengths() > room, token_text))[:, 0]
+        starts = tf.sort(tf.concat([starts, divides], 0))
+        part_text = tf.sort(tf.concat([part_text, tf.gather(token_text, divides)], 0))
+    lengths = tf.concat([starts, tokens.ids.row_splits[-1:]], 0)[1:] - starts
+
     surplus = tf.maximum(lengths - room, 0)
     hops = (surplus + stride - 1) // stride
-    nth = tf.ragged.range(hops + 1)  # [texts, windows of the text]
-    text = nth.value_rowids()
+    nth = tf.ragged.range(hops + 1)  # [parts, windows of the part]
+    part = nth.value_rowids()
 
     # Spread evenly, so that the last window is as full as the others.
-    shift = nth.values * tf.gather(surplus, text) // tf.maximum(tf.gather(hops, text), 1)
-    first = tf.gather(tokens.ids.row_starts(), text) + shift
-    count = tf.minimum(tf.gather(lengths, text), room)
+    shift = nth.values * tf.gather(surplus, part) // tf.maximum(tf.gather(hops, part), 1)
+    first = tf.gather(starts, part) + shift
+    count = tf.minimum(tf.gather(lengths, part), room)
 
     slots = tf.ragged.range(count + 2)  # [windows, positions in the window]
     window, slot = slots.value_rowids(), slots.values
@@ -44,7 +54,7 @@ def split(tokenizer: Tokenizer, tokens: Tokens, size: int, overlap: int) -> Wind
     every_token = tf.range(tf.size(tokens.ids.values, tf.int64))
     best = tf.searchsorted(hands_over, every_token, side="right") - 1
     best_position = tf.gather(slots.row_starts(), best) + 1 + every_token - tf.gather(first, best)
-    return Windows(tokens, slots.with_values(ids), tf.zeros_like(ids), text, token, best_position)
+    return Windows(tokens, slots.with_values(ids), tf.zeros_like(ids), tf.gather(part_text, part), token, best_position)
 
 
 def gather_or(values: tf.Tensor, index: tf.Tensor, default: object) -> tf.Tensor:

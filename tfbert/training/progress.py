@@ -24,7 +24,6 @@ class Progress:
                 maxinterval=60,
                 miniters=0,
                 smoothing=0,
-                leave=False,
             )
             return
         self.tokens += tokens

@@ -30,11 +30,6 @@ def choose_model(texts: Sequence[str]) -> str:
     return MULTILINGUAL
 
 
-def scratch_config(vocab_size: int, labels: tuple[str, ...], window: int) -> BertConfig:
-    """Small, because a labelled set is too little to train more from random weights."""
-    return BertConfig(3, 128, 4, 512, vocab_size, len(labels), max(window, 512), labels=labels)
-
-
 @dataclass(frozen=True)
 class Recipe:
     epochs: int
@@ -59,10 +54,10 @@ def plan(options: TrainOptions, config: BertConfig, window: int, n_examples: int
 
     # Narrower models want higher rates and more steps: 5e-5 at BERT-base's width, 5e-4 at 128.
     narrowness = 768 / config.d_model
-    rate = 2e-3 if scratch else 5e-3 if options.freeze_encoder else 5e-5 * narrowness**1.3
+    rate = 1e-3 if scratch else 5e-3 if options.freeze_encoder else 5e-5 * narrowness**1.3
     least_epochs, least_steps, most_epochs = (20, 6000, 60) if scratch else (4, 200 * narrowness**0.6, 25)
     epochs = min(max(least_epochs, round(least_steps * rows * width / n_tokens)), most_epochs)
     rate = options.learning_rate or float(f"{rate:.1e}")
     head_rate = rate if options.learning_rate and options.freeze_encoder else max(rate, NEW_WEIGHTS_RATE)
     # From scratch, hiding pieces is what teaches a model to read the context of a name that it has never seen.
-    return Recipe(options.epochs or epochs, batch_size, rate, head_rate, rows, width, 0.1 if scratch else 0)
+    return Recipe(options.epochs or epochs, batch_size, rate, head_rate, rows, width, 0.2 if scratch else 0)

@@ -21,7 +21,7 @@ from tfbert.model import BERT
 from tfbert.predictor import Predictor, load
 from tfbert.tasks import TASKS, Task
 from tfbert.text.tokenizer import Tokenizer
-from tfbert.training import optimizer, recipe
+from tfbert.training import optimizer, recipe, scratch
 from tfbert.training.batches import Batcher
 from tfbert.training.progress import Progress
 from tfbert.training.step import TrainStep
@@ -29,16 +29,16 @@ from tfbert.training.step import TrainStep
 
 def train(task: str, data: str | Path, **options: Any) -> Predictor:
     """Train a model and return its best epoch. `options` are the flags of `tfbert train`."""
-    return run(task, TrainOptions(data=data, **options))[0]
+    checked = TrainOptions(data=data, **options)
+    return run(task, splits.read(task, checked), checked)[0]
 
 
-def run(task_name: str, options: TrainOptions) -> tuple[Predictor, dict[str, Any]]:
+def run(task_name: str, data: splits.Splits, options: TrainOptions) -> tuple[Predictor, dict[str, Any]]:
     """The best epoch, as read back from the run's folder, and the contents of its metrics.json."""
     started = time.perf_counter()
     default_output = Path("runs", f"{task_name}-{Path(options.data).resolve().stem}")
     output = Path(options.output or default_output).expanduser()
     folders.check_output(output, options.overwrite)
-    data = splits.read(task_name, options)
     with folders.staging(output):  # a folder that cannot be written should fail now, not after an epoch
         pass
 
@@ -88,8 +88,7 @@ def set_up(kind: type[Task], data: splits.Splits, options: TrainOptions) -> tupl
     start = options.model or recipe.choose_model(texts)
     if start == SCRATCH:
         task = kind.for_training(Tokenizer.train(texts), options.max_seq_len or kind.default_window, data, options)
-        model = BERT(**asdict(recipe.scratch_config(task.tokenizer.vocab_size, task.labels, task.window)))
-        return Predictor(model, task), start
+        return Predictor(scratch.build(task.tokenizer.vocab_size, task.labels, task.window), task), start
 
     log.info(f"Starting from {start}" + ("" if options.model else ", which suits this text; --model chooses another."))
     longest = pretrained.Checkpoint(start).config.max_seq_len
