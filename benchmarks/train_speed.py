@@ -121,10 +121,8 @@ def main(_: list[str]) -> None:
 
     print("| | Real tokens/s | tfbert is faster by | Peak memory | XLA compilations |\n|---|---|---|---|---|")
     for side, result in results.items():
-        ratio = results["tfbert"]["speed"] / result["speed"]
-        print(
-            f"| {side} | {result['speed']:,.0f} | {ratio:.2f}x | {result['gigabytes']:.1f} GB | {result['compilations']} |"
-        )
+        row = "| {side} | {speed:,.0f} | {ratio:.2f}x | {gigabytes:.1f} GB | {compilations} |"
+        print(row.format(side=side, ratio=results["tfbert"]["speed"] / result["speed"], **result))
 
 
 if __name__ == "__main__":

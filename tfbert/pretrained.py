@@ -84,19 +84,20 @@ class Checkpoint:
                 raise UserError(
                     f"{name} is an unsupported architecture: its {key} is {theirs[key]!r}, not {supported!r}."
                 )
-        self._open(folders.find(name, weights=True))
+        self._tensors = self._open(folders.find(name, weights=True))
 
         architecture = (theirs.get("architectures") or [""])[0]
         if architecture in _OTHER_HEADS:
             log.warning(f"{name} is a {architecture}; only its encoder is loaded.")
             self._tensors = {k: v for k, v in self._tensors.items() if not k.startswith(_OTHER_HEADS[architecture])}
-        ours = {our: default if theirs.get(their) is None else theirs[their] for our, their, default in _CONFIG}
+        ours: dict[str, Any] = {our: usual if theirs.get(key) is None else theirs[key] for our, key, usual in _CONFIG}
         if architecture == _TOKEN_HEAD:
             names = theirs.get("id2label") or dict(enumerate(_unnamed(2)))
             ours |= {"target_vocab_size": len(names), "labels": [names[i] for i in sorted(names, key=int)]}
         self.config = BertConfig(positions="learned", **ours)
 
-    def _open(self, folder: Path) -> None:
+    def _open(self, folder: Path) -> dict[str, tuple[Any, str]]:
+        """For each tensor, by today's name: its file, and its name there."""
         shards = folders.read_json(folder / f"{folders.WEIGHTS}.index.json").get("weight_map", {}).values()
         paths = [folder / folders.WEIGHTS] if (folder / folders.WEIGHTS).exists() else [folder / s for s in set(shards)]
         if not paths:
@@ -104,7 +105,7 @@ class Checkpoint:
                 f"{self.name} has no {folders.WEIGHTS}. Weights in a pickle (pytorch_model.bin) can run code and are "
                 "never opened. If you trust them, load the model in transformers and call save_pretrained."
             )
-        self._tensors: dict[str, tuple[Any, str]] = {}  # today's name -> the file, and the name in it
+        tensors = {}
         for path in paths:
             try:
                 file = safetensors.safe_open(path, "numpy")
@@ -113,7 +114,8 @@ class Checkpoint:
             for stored in file.keys():  # noqa: SIM118 (not a dict)
                 name = re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", stored.removeprefix("bert.")))
                 if not name.startswith(_UNUSED):
-                    self._tensors[name] = file, stored
+                    tensors[name] = file, stored
+        return tensors
 
     def _read(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
         if name not in self._tensors:

@@ -10,7 +10,12 @@ from absl import flags
 from tfbert.errors import UserError
 
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
-_DEFINE = {bool: flags.DEFINE_bool, int: flags.DEFINE_integer, float: flags.DEFINE_float, str: flags.DEFINE_string}
+_DEFINE: dict[Any, Callable] = {
+    bool: flags.DEFINE_bool,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    str: flags.DEFINE_string,
+}
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ def dispatch(commands: dict[str, Command], argv: list[str]) -> None:
 
     values = flags.FlagValues()
     for option in fields(command.options):
-        define: Any = _DEFINE[(get_args(option.type) or [option.type])[0]]
+        define = _DEFINE[(get_args(option.type) or [option.type])[0]]
         define(option.name, option.default, option.metadata["help"], flag_values=values)
     try:
         _, *arguments = values(argv)

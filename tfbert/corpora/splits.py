@@ -37,9 +37,9 @@ READERS: dict[str, Callable[[Path, ReadOptions], Sequence[Example]]] = {"ner": n
 
 @dataclass(frozen=True)
 class Splits:
-    train: Sequence[Example]
-    dev: Sequence[Example]
-    test: Sequence[Example]  # empty without a test file
+    train: Sequence[Any]
+    dev: Sequence[Any]
+    test: Sequence[Any]  # empty without a test file
 
 
 def read(task: str, options: TrainOptions) -> Splits:
@@ -62,7 +62,7 @@ def find(data: Path) -> dict[str, Path]:
     files = sorted(path for path in data.iterdir() if path.is_file() and not _NOT_DATA.search(path.name))
     if len(files) == 1:
         return {"train": files[0]}
-    found = {}
+    found: dict[str, Path] = {}
     for split, pattern in _NAMES.items():
         matches = [path for path in files if pattern.search(path.name.lower())]
         if len(matches) > 1 or set(matches) & set(found.values()):

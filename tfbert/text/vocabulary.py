@@ -59,8 +59,14 @@ class SentencePiece:
             normalization_rule_name="identity",  # the words are normalised already, and offsets must hold
             add_dummy_prefix=False,  # so that a Chinese character is always one piece
             remove_extra_whitespaces=False,
-            **{"pad_id": 0, "unk_id": 1, "bos_id": 2, "eos_id": 3},
-            **{"pad_piece": PAD, "unk_piece": UNK, "bos_piece": CLS, "eos_piece": SEP},
+            pad_id=0,
+            unk_id=1,
+            bos_id=2,
+            eos_id=3,
+            pad_piece=PAD,
+            unk_piece=UNK,
+            bos_piece=CLS,
+            eos_piece=SEP,
             control_symbols=[MASK],
             num_threads=1,
         )

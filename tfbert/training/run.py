@@ -117,6 +117,6 @@ def _epochs(
                     f"The loss is {losses[-1]} at step {i + 1} of epoch {epoch + 1}. Try a --learning_rate below "
                     f"{plan.learning_rate:g}, or --precision=float32."
                 )
-            tokens = np.count_nonzero(batch["sequence_ids"])
+            tokens = int(np.count_nonzero(batch["sequence_ids"]))
             progress.step(epoch + (i + 1) / len(batches), float(np.mean(losses[-50:])), tokens, started)
         yield float(np.mean(losses))
