@@ -41,7 +41,7 @@ def columns(template):
         "token\ttag\n" + CLEAN,
         "-DOCSTART- -X- -X- O\n\n" + CLEAN,
         "# made by a script\n# note\n# sent_id = 1\n" + CLEAN,
-        columns("{1} {0}"),
+        "O -docstart-\n\n" + columns("{1} {0}"),
         columns("{0}    {1}"),
         columns("{0} NN B-NP {1}"),
         columns("{0} {1} B-NP"),
@@ -87,7 +87,7 @@ def json_line(text, *spans):
 
 def test_json_lines(read):
     assert (
-        read(json_line("Ana Ruiz left Oslo", (14, 18, "LOC"), (0, 9, "PER")) + "\n" + json_line("It rained"))
+        read(json_line("Ana Ruiz left Oslo", (14.0, 18.0, "LOC"), (0, 9, "PER")) + "\n" + json_line("It rained"))
         == EXPECTED
     )
 
@@ -108,6 +108,8 @@ def test_json_lines(read):
         (json_line("a") + json_line("Bank of Oslo", (0, 12, "ORG"), (8, 12, "LOC")), ":2: .* overlap"),
         (json_line("Ana Bo Cy", (0, 6, "PER"), (4, 9, "PER")), ":1: .* overlap"),
         (json_line("Ana", (0, 4, "PER")), ":1: the offsets"),
+        (json_line("Ana", (0, float("nan"), "PER")), ":1: .* is not an entity"),
+        ("[\n" + json_line("Ana") + "]", ":1: not valid JSON"),
         (json_line("a") + '{"text": \n', ":2: not valid JSON"),
         ('{"text": "Ana", "label": [[0, 3, "PER"]]}', ":1: a line must have the form"),
         pytest.param(json_line("a" * (MAX_TEXT_CHARS + 1)), "over the limit", id="too long"),

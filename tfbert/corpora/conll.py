@@ -12,7 +12,7 @@ from tfbert.corpora.spans import Span, TaggedText, chunks, parse_tag
 from tfbert.errors import UserError, log
 
 _GAP = re.compile("[ \t]+")  # not every kind of white space: U+3000 can be a token
-_DOCUMENT = re.compile(r"\s*(-DOCSTART-|#\s*newdoc\b)")
+_DOCUMENT = re.compile(r"(?i)-DOCSTART-|^#\s*newdoc\b")
 _METADATA = re.compile(r"# ?[\w.]+ = ")  # "# sent_id = 1"
 _HEADER = re.compile(r"(?i)(words?|tokens?|chars?|text)\s(.*\s)?(ner[_-]?)?(tags?|labels?|ner)")
 _PLAIN_TAG = re.compile(r"[^\W\d_][\w./-]*")
@@ -33,7 +33,7 @@ def read(path: Path, lines: list[str], tag_column: int | None) -> list[TaggedTex
     width = Counter(len(row.cells) for row in sample).most_common(1)[0][0]
     if width < 2:
         raise UserError(
-            f"{path}:{sample[0].line}: expected a token and its tag, separated by a space or a tab, one pair a line."
+            f"{path}:{sample[0].line}: expected a token and its tag, separated by a space or a tab (not a comma)."
         )
     columns = [Counter(column) for column in zip(*(r.cells for r in sample if len(r.cells) == width), strict=True)]
     # An index column counts up. Numbers that are tokens do not, line after line.
@@ -77,7 +77,7 @@ def _blocks(lines: list[str]) -> Iterator[tuple[int, list[_Row]]]:
     block: list[_Row] = []
     for number, line in enumerate([*lines, ""], 1):
         line = line.strip(" \t").removeprefix("\ufeff")  # files joined end to end keep their byte-order marks
-        opens_document = _DOCUMENT.match(line)
+        opens_document = _DOCUMENT.search(line)
         if opens_document or not line.strip():
             if block:
                 yield document, block
@@ -111,7 +111,7 @@ def _find_tags(path: Path, line: int, columns: list[Counter[str]], indexed: bool
     if not any(scores):
         raise UserError(
             f"{path}:{line}: no column holds tags such as O, B-PER and I-PER. Give a token and its tag on each line, "
-            "or name the column with --tag_column."
+            "unquoted, or name the column with --tag_column."
         )
     best = [i for i, score in enumerate(scores) if score == max(scores)]
     best = [i for i in best if len(columns[i]) > 1] or best

@@ -3,6 +3,7 @@
 import codecs
 import io
 import json
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -54,7 +55,7 @@ def read_lines(path: str | Path, encoding: str) -> list[str]:
 
 
 def looks_like_json(line: str) -> bool:
-    return line.replace(" ", "").startswith(('{"', '[{"'))
+    return bool(re.match(r'\s*\[?\s*\{\s*"[^"]*"\s*:', line))
 
 
 def json_object(line: str, place: str) -> dict[str, Any]:

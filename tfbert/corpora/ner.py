@@ -17,7 +17,8 @@ _FORM = '{"text": "Ana sang.", "entities": [{"start": 0, "end": 3, "label": "PER
 
 def read(path: Path, options: ReadOptions) -> list[TaggedText]:
     lines = files.read_lines(path, options.encoding)
-    if files.looks_like_json(next((line for line in lines if line.strip()), "")):
+    opening = [line for line in lines[:100] if line.strip()][:2]  # two: the first may be a stray "[" or a comment
+    if any(map(files.looks_like_json, opening)) or path.suffix.lower() in (".json", ".jsonl"):
         examples = [_from_json(line, f"{path}:{number}") for number, line in enumerate(lines, 1) if line.strip()]
     else:
         examples = conll.read(path, lines, options.tag_column)
@@ -51,7 +52,10 @@ def _from_json(line: str, place: str) -> TaggedText:
 
 def _span(entity: Any, text: str, place: str) -> Span:
     match entity:
-        case {"start": int(start), "end": int(end), "label": str(label)} if label.strip():
+        case {"start": int() | float() as start, "end": int() | float() as end, "label": str(label)} if (
+            label.strip() and start % 1 == end % 1 == 0  # pandas writes 3.0
+        ):
+            start, end = int(start), int(end)
             covered = text[start:end]
             if not 0 <= start < end <= len(text) or not covered.strip() or entity.get("text", covered) != covered:
                 raise UserError(
@@ -60,4 +64,6 @@ def _span(entity: Any, text: str, place: str) -> Span:
                 )
             # A selection made with the mouse often takes a space along.
             return Span(end - len(covered.lstrip()), start + len(covered.rstrip()), label.strip())
-    raise UserError(f"{place}: a line must have the form {_FORM}")
+    raise UserError(
+        f'{place}: {entity!r:.100} is not an entity, which has whole numbers "start" and "end", and a "label".'
+    )
