@@ -42,12 +42,12 @@ def tfbert_side(examples: list[spans.TaggedText]) -> tuple[int, float]:
     options = TrainOptions(data=DATA.value, model=MODEL.value, batch_size=BATCH_SIZE)
     predictor, _ = run.set_up(NER, Splits(examples, examples, []), options)
     task, batcher = predictor.task, Batcher(predictor.task)
-    plan = recipe.plan(options, predictor.model.config, task.window, len(examples), batcher.count_tokens(examples))
+    plan = recipe.plan(options, predictor.model.config, task, len(examples), batcher.count_tokens(examples))
     step = TrainStep(predictor.model.copy(hardware.policy("auto")), task, plan)
     for epoch in range(2):
         started, tokens = time.perf_counter(), 0
         for batch in batcher.epoch(examples, plan.rows, plan.width, np.random.default_rng(epoch)):  # packing is timed
-            float(step(batch, 1.0))
+            float(step(batch, 0.1))
             tokens += int(np.count_nonzero(batch["sequence_ids"]))
     return tokens, time.perf_counter() - started
 

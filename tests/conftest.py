@@ -50,6 +50,21 @@ def chinese_run(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def squad():
+    return tfbert.load("distilbert/distilbert-base-cased-distilled-squad")
+
+
+@pytest.fixture(scope="session")
+def qa_run(tmp_path_factory):
+    """The folder of a tiny model, trained on the QA sample with all three techniques."""
+    folder = tmp_path_factory.mktemp("qa")
+    (folder / "synonyms.txt").write_text("small, little\nmoney, cash\n")
+    techniques = dict(ensemble=3, self_distill=True, augment=True, synonyms=folder / "synonyms.txt")
+    tfbert.train("qa", ROOT / "data/qa", model=TINY, output=folder / "run", **techniques)
+    return folder / "run"
+
+
 @pytest.fixture
 def write(tmp_path):
     def write(content, name="data.txt"):

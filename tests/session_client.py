@@ -11,7 +11,8 @@ with tf.compat.v1.Session(graph=tf.Graph()) as session:
     signature = tf.compat.v1.saved_model.load(session, ["serve"], sys.argv[1]).signature_def["serving_default"]
     fetches = {name: output.name for name, output in signature.outputs.items()}
     for batch in json.load(sys.stdin):
-        outputs = session.run(fetches, {signature.inputs["text"].name: [bytes.fromhex(text) for text in batch]})
+        feeds = {signature.inputs[name].name: list(map(bytes.fromhex, texts)) for name, texts in batch.items()}
+        outputs = session.run(fetches, feeds)
         answers.append({name: array.tolist() for name, array in outputs.items()})
 assert "tfbert" not in sys.modules
 print(json.dumps(answers, default=bytes.decode))

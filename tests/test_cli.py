@@ -33,6 +33,8 @@ def test_train_ner_script(tmp_path):
         (["train", "ner", "--data=x", "--epochs=many"], 2, "many"),
         (["train", "ner"], 2, "--data is needed"),
         (["train", "--data=x"], 2, "Expected `tfbert train ner"),
+        (["train", "ner", "--data=x", "--augment"], 2, "--augment is for the task qa"),
+        (["train", "qa", "--data=x", "--ensemble=3", "--epochs=2"], 2, "at least K --epochs"),
         (["train", "pos", "--data=x"], 2, "no task 'pos'"),
         (["train", "ner", "--data=nowhere.txt"], 2, "Cannot read nowhere.txt"),
         (["predict", "--model=m", "--precision=int4"], 2, "must be one of"),
@@ -82,3 +84,14 @@ def test_evaluate_and_export(english_run, tmp_path, capsys):
     assert main(["export", f"--model={english_run}", f"--output={tmp_path}"]) == 0
     assert capsys.readouterr().out == f"{tmp_path / '1'}\n"
     assert (tmp_path / "1/saved_model.pb").exists()
+
+
+def test_train_qa_script_and_predict(tmp_path, write, capsys):
+    done = python(ROOT / "train_qa.py", f"--data={ROOT / 'data/qa-zh'}", "--model=scratch", "--epochs=1", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "on 6 questions" in done.stdout
+    record = {"question": "书店在哪里？", "context": "李娜在成都开了一家书店"}
+    path = write(json.dumps(record), "questions.json")
+    assert main(["predict", f"--model={tmp_path / 'runs/qa-qa-zh'}", f"--input={path}", "--top_k=5"]) == 0
+    answers = json.loads(capsys.readouterr().out)["answers"]
+    assert [record["context"][a["start"] : a["end"]] == a["text"] for a in answers] == [True] * 5

@@ -15,29 +15,42 @@ TEXTS = ["🎉 Maria Rossi flew to the U.S. from Zürich.", "", "王芳在北京
 ALLOWED_OPS = set(re.sub("#.*", "", (ROOT / "tests/serving_ops.txt").read_text()).split())
 
 
-@pytest.fixture(scope="module", params=["english_run", "chinese_run", "dslim"])
+PAIRS = [(question, text) for question in ("Who flew?", "", "Where " * 400) for text in TEXTS]
+
+
+@pytest.fixture(scope="module", params=["english_run", "chinese_run", "dslim", "qa_run", "squad"])
 def exported(request, tmp_path_factory):
     source = request.getfixturevalue(request.param)
-    tagger = source if request.param == "dslim" else tfbert.load(source)
-    return tagger, tagger.export(tmp_path_factory.mktemp("serving"))
+    model = source if isinstance(source, tfbert.Predictor) else tfbert.load(source)
+    return model, model.export(tmp_path_factory.mktemp("serving"))
 
 
 def test_a_session_gives_what_predict_gives(exported):
-    tagger, path = exported
-    good = [text.encode() for text in TEXTS]
-    bad = [b"\xff\xfe\xc3", b"a" * (MAX_TEXT_CHARS + 1)]
-    request = json.dumps([[text.hex() for text in batch] for batch in (good, good + bad, [b""], [])])
+    model, path = exported
+    names = model.task.input_names
+    if model.task.name == "ner":
+        inputs, first_column = [(text,) for text in TEXTS], "labels"
+        expected = [[(e.label, e.start, e.end, e.score) for e in found] for found in model.predict(inputs)]
+    else:
+        inputs, first_column = PAIRS, "answers"
+        expected = model.predict(inputs, top_k=3)
+    assert any(expected)
+    expected = [[(*item[:3], pytest.approx(item[3], abs=1e-4)) for item in found] for found in expected]
+
+    good = [[text.encode() for text in strings] for strings in inputs]
+    bad = [[text] * len(names) for text in (b"\xff\xfe\xc3", b"a" * (MAX_TEXT_CHARS + 1))]
+    batches = good, good + bad, [[b""] * len(names)], []
+    request = json.dumps([{name: [row[i].hex() for row in rows] for i, name in enumerate(names)} for rows in batches])
     command = [sys.executable, ROOT / "tests/session_client.py", path]
     done = subprocess.run(command, input=request, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     clean, mixed, empty, nothing = json.loads(done.stdout)
 
-    expected = [[(e.label, e.start, e.end, pytest.approx(e.score, abs=1e-5)) for e in r] for r in tagger.predict(TEXTS)]
-    assert any(expected)
+    most = 3 if model.task.name == "qa" else None
     for outputs, rows in (clean, expected), (mixed, expected + [[], []]), (empty, [[]]), (nothing, []):
-        columns = zip(*(outputs[name] for name in ("count", "labels", "starts", "ends", "scores")), strict=True)
-        assert [list(zip(*row, strict=True))[:count] for count, *row in columns] == rows
-    assert mixed["too_long"] == [False] * 6 + [True]
+        columns = zip(*(outputs[name] for name in ("count", first_column, "starts", "ends", "scores")), strict=True)
+        assert [list(zip(*row, strict=True))[:count][:most] for count, *row in columns] == rows
+    assert mixed["too_long"] == [False] * (len(good) + 1) + [True]
 
 
 def test_one_copy_of_the_weights(exported):

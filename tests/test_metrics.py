@@ -2,6 +2,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from seqeval.metrics import classification_report
+from transformers.data.metrics import squad_metrics
 
 from tfbert import metrics
 from tfbert.corpora import spans
@@ -23,3 +24,27 @@ def test_scores_equal_seqevals(sentences):
         expected = [100 * theirs[name][key] for key in ("precision", "recall", "f1-score")]
         assert [scores["precision"], scores["recall"], scores["f1"]] == pytest.approx(expected)
         assert scores["gold_entities"] == theirs[name]["support"]
+
+
+ANSWERS = st.lists(st.sampled_from(["The", "a", "lab", "Lab", "1,998", "U.S.", " ", " ", "-", "–"]), min_size=1).map(
+    "".join
+)
+
+
+@settings(max_examples=200)
+@given(ANSWERS, st.lists(ANSWERS, min_size=1, max_size=3))
+def test_answer_scores_equal_squads(predicted, gold):
+    expected = [
+        max(score(one, predicted) for one in gold) for score in (squad_metrics.compute_exact, squad_metrics.compute_f1)
+    ]
+    assert metrics.answer_scores("Who?", predicted, gold) == pytest.approx(expected)
+
+
+def test_no_answer_is_right_only_when_there_is_none():
+    cases = [(None, []), ("x", []), (None, ["x"])]
+    assert [metrics.answer_scores("Who?", *case) for case in cases] == [(1, 1), (0, 0), (0, 0)]
+
+
+def test_chinese_is_scored_by_character():
+    assert metrics.answer_scores("在哪里？", "北京大学", ["北京"]) == pytest.approx((0, 2 / 3))
+    assert metrics.answer_scores("哪本书？", "《红楼梦》", ["红楼梦"]) == (1, 1)

@@ -74,7 +74,7 @@ def test_a_document_is_tagged_as_its_sentences_are(dslim):
 def decode(task, text, logits_of):
     """The entities that `task` finds when the model's output is `logits_of(windows)`."""
     windows = task.windows(tf.constant([text]))
-    outputs = task.decode(tf.constant(logits_of(windows), tf.float32), windows)
+    outputs = task.decode(tf.nn.log_softmax(tf.constant(logits_of(windows), tf.float32)), windows)
     return task.result({name: rows[0].numpy() for name, rows in outputs.items()}, text)
 
 

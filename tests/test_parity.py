@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import tensorflow as tf
 import torch
 import transformers
 from conftest import TINY
@@ -115,3 +116,24 @@ def test_a_folder_that_transformers_saved_in_shards(tmp_path, dtype):
     assert ids.tolist() == tfbert.Tokenizer.from_pretrained(TINY).tokenize(TEXTS[:1]).ids.to_list()
     assert tagger.task.labels == tuple(f"LABEL_{i}" for i in range(12))
     np.testing.assert_allclose(tagger.model(ids), reference.float()(torch.tensor(ids)).logits.detach(), atol=1e-4)
+
+
+def test_distilbert_and_its_qa_head_import_and_save_back(squad, tmp_path):
+    squad.save(tmp_path)
+    windows = squad.task.windows(*(tf.constant([text]) for text in TEXTS[:2]))
+    for name in "distilbert/distilbert-base-cased-distilled-squad", tmp_path:
+        reference, report = transformers.AutoModelForQuestionAnswering.from_pretrained(name, output_loading_info=True)
+        assert not any(report.values())
+        inputs = transformers.AutoTokenizer.from_pretrained(name)(*TEXTS[:2], return_tensors="pt")
+        assert windows.ids.to_list() == inputs["input_ids"].tolist()
+        expected = torch.stack(reference(**inputs).to_tuple(), -1).detach()
+        np.testing.assert_allclose(squad.model(windows.ids.to_tensor()), expected, atol=1e-4)
+
+
+def test_a_bert_trained_on_questions_opens_in_transformers(qa_run):
+    inputs = transformers.AutoTokenizer.from_pretrained(qa_run)(*TEXTS[:2], return_tensors="pt")
+    expected = transformers.AutoModelForQuestionAnswering.from_pretrained(qa_run)(**inputs).to_tuple()
+    reader = tfbert.load(qa_run)
+    windows = reader.task.windows(*(tf.constant([text]) for text in TEXTS[:2]))
+    logits = reader.model(windows.ids.to_tensor(), type_ids=windows.type_ids[None])
+    np.testing.assert_allclose(logits, torch.stack(expected, -1).detach(), atol=1e-4)

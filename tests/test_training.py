@@ -47,7 +47,7 @@ def test_packed_rows_equal_one_example_a_row(tokenizer, crf):
 
     loss, gradients = tf.function(step.gradients, jit_compile=True, autograph=False)(packed)
     with tf.GradientTape() as tape:  # no packing, no XLA, no hand-written gradients
-        total, count = step.task.loss(step.model(padded["token_ids"]), padded["targets"], padded["position_ids"])
+        total, count = step.task.loss(step.model(padded["token_ids"]), padded["targets"], padded)
         expected = total / count
     assert float(loss) == pytest.approx(float(expected), abs=1e-5)
     for ours, theirs in zip(gradients, tape.gradient(expected, step.optimizer.variables), strict=True):
@@ -58,7 +58,7 @@ def test_packed_rows_equal_one_example_a_row(tokenizer, crf):
 def test_every_precision_learns_and_compiles_once(tokenizer, dtype):
     step = small_step(tokenizer, dtype=dtype)
     batcher, rng = Batcher(step.task), np.random.default_rng(0)
-    losses = [float(step(batch, 0.3)) for _ in range(30) for batch in batcher.epoch(EXAMPLES[:9], 2, 48, rng)]
+    losses = [float(step(batch, 0.03)) for _ in range(30) for batch in batcher.epoch(EXAMPLES[:9], 2, 48, rng)]
     assert np.mean(losses[-5:]) < losses[0] / 4
     assert step.compiled.experimental_get_tracing_count() == 1
 
@@ -67,7 +67,7 @@ def test_a_float16_overflow_skips_the_update(tokenizer):
     step = small_step(tokenizer, dtype="mixed_float16")
     step.loss_scale.assign(2.0**40)
     before = step.model.get_weights()
-    step(Batcher(step.task).pack(EXAMPLES[:2], 48), 1)
+    step(Batcher(step.task).pack(EXAMPLES[:2], 48), 0.1)
     assert float(step.loss_scale) == 2.0**39
     np.testing.assert_equal(step.model.get_weights(), before)
 
@@ -116,9 +116,11 @@ def test_the_default_model_suits_the_text(text, model):
 
 
 @pytest.mark.parametrize("batch_size, mean_length", [(32, 21), (16, 34), (4, 500)])
-def test_batch_size_is_examples_per_update(batch_size, mean_length):
+def test_batch_size_is_examples_per_update(tokenizer, batch_size, mean_length):
     config = tfbert.BERT(1, 8, 1, 8, 8).config
-    plan = recipe.plan(TrainOptions(data=".", batch_size=batch_size), config, 128, 1000, 1000 * mean_length)
+    plan = recipe.plan(
+        TrainOptions(data=".", batch_size=batch_size), config, NER(tokenizer, LABELS, 128), 1000, 1000 * mean_length
+    )
     assert plan.rows * plan.width / mean_length == pytest.approx(batch_size, rel=0.05)
 
 
@@ -142,15 +144,15 @@ def quick(output, data=SAMPLE, **options):
 
 
 def test_a_worse_later_epoch_is_not_kept(tmp_path, monkeypatch):
-    heads, score = [], tfbert.Predictor.score
+    heads, score = [], tfbert.Predictor.calibrate
 
     def falling(self, examples):
         heads.append(self.model.head.kernel.numpy())
         return score(self, examples) | {"f1": 100 - len(heads)}
 
-    monkeypatch.setattr(tfbert.Predictor, "score", falling)
+    monkeypatch.setattr(tfbert.Predictor, "calibrate", falling)
     kept = quick(tmp_path, epochs=2).model.head.kernel
-    assert len(heads) == 3  # dev twice, test once
+    assert len(heads) == 2
     assert np.array_equal(kept, heads[0]) and not np.array_equal(kept, heads[1])
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tfbert import layers
+    from tfbert.corpora.qa import Answer
     from tfbert.corpora.spans import Entity
     from tfbert.errors import UserError
     from tfbert.model import BERT
@@ -12,10 +13,11 @@ if TYPE_CHECKING:
     from tfbert.text.tokenizer import Tokenizer
     from tfbert.training import train
 
-__all__ = ["BERT", "Entity", "Predictor", "Tokenizer", "UserError", "layers", "load", "train"]
+__all__ = ["BERT", "Answer", "Entity", "Predictor", "Tokenizer", "UserError", "layers", "load", "train"]
 
 # Imported on first use: TensorFlow takes seconds to load, and `--help` should not wait for it.
 _HOMES = {
+    "Answer": "corpora.qa",
     "BERT": "model",
     "Entity": "corpora.spans",
     "Predictor": "predictor",

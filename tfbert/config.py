@@ -10,6 +10,7 @@ from tfbert.errors import UserError
 MAX_TEXT_CHARS = 2_000_000
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 SCRATCH = "scratch"
+SPAN_LABELS = ("start", "end")
 
 
 @dataclass(frozen=True)
@@ -26,13 +27,15 @@ class BertConfig:
     drop_rate: float = 0.1
     attention_drop_rate: float | None = None  # None: the same as drop_rate
     positions: str = "sinusoidal"  # or "learned"
-    type_vocab_size: int = 2
+    type_vocab_size: int = 2  # 0: no type embedding, as in DistilBERT
     pad_id: int = 0
     norm_epsilon: float = 1e-12
     labels: tuple[str, ...] | None = None  # a name for each of the head's outputs
+    head: str = "tags"  # what those outputs mean: a tag for each token, or the start and end of a "span"
+    family: str = "bert"  # whose names the weights get when they are saved
 
     def __post_init__(self) -> None:
-        sizes = ["n_layers", "d_model", "n_heads", "dff", "input_vocab_size", "max_seq_len", "type_vocab_size"]
+        sizes = ["n_layers", "d_model", "n_heads", "dff", "input_vocab_size", "max_seq_len"]
         for name in sizes + ["target_vocab_size"] * (self.target_vocab_size is not None):
             if getattr(self, name) < 1:
                 raise UserError(f"{name} must be at least 1, not {getattr(self, name)}.")
@@ -46,10 +49,11 @@ class BertConfig:
                 raise UserError(f"{len(self.labels)} labels do not fit target_vocab_size={self.target_vocab_size}.")
 
 
-def option(default: Any, help: str, least: int | None = None, choices: tuple[str, ...] = ()) -> Any:
-    """A field of `Options`. A default of "" makes it required."""
+def option(default: Any, help: str, least: int | None = None, choices: tuple[str, ...] = (), task: str = "") -> Any:
+    """A field of `Options`. A default of "" makes it required; `task` keeps it to that task."""
+    help = f"{task.upper()}: {help}" if task else help
     help += f" One of: {', '.join(choices)}." if choices else ""
-    return field(default=default, metadata={"help": help, "least": least, "choices": choices})
+    return field(default=default, metadata={"help": help, "least": least, "choices": choices, "task": task})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +70,11 @@ class Options:
             if choices:
                 check_choice(spec.name, value, choices)
 
+    def check_task(self, task: str) -> None:
+        for spec in fields(self):
+            if spec.metadata["task"] not in ("", task) and getattr(self, spec.name) != spec.default:
+                raise UserError(f"--{spec.name} is for the task {spec.metadata['task']}, not {task}.")
+
 
 @dataclass(frozen=True, kw_only=True)
 class FileOptions(Options):
@@ -76,7 +85,7 @@ class FileOptions(Options):
 class ReadOptions(FileOptions):
     """How to read a labelled file."""
 
-    tag_column: int | None = option(None, "NER: which column holds the tags, from 1. Default: found by content.", 1)
+    tag_column: int | None = option(None, "which column holds the tags, from 1. Default: by content.", 1, task="ner")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,12 +107,21 @@ class TrainOptions(ReadOptions):
     limit: int | None = option(None, "Keep only the first N training examples.", 1)
     precision: str = option("auto", "The number format to compute in.", choices=PRECISIONS)
     freeze_encoder: bool = option(False, "Train the head alone.")
-    crf: bool | None = option(None, "NER: learn the transitions between tags too. Default: only from scratch.")
+    crf: bool | None = option(None, "learn the transitions between tags too. Default: only from scratch.", task="ner")
+    ensemble: int | None = option(None, "Score the last K epochs together, and keep their mean if it is better.", 2)
+    ensemble_weights: str = option("score", "How much each of those epochs counts.", choices=("score", "equal"))
+    self_distill: bool = option(False, "Learn from the ensemble of the epochs so far, besides the labels.")
+    augment: bool = option(False, "edit the words around the answer in half of the contexts.", task="qa")
+    synonyms: str | Path | None = option(None, "for --augment, a file of synonyms. Default: WordNet.", task="qa")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.learning_rate is not None and not 0 < self.learning_rate < math.inf:
             raise UserError(f"--learning_rate must be above 0, not {self.learning_rate}.")
+        if self.synonyms and not self.augment:
+            raise UserError("--synonyms does nothing without --augment.")
+        if self.epochs and self.epochs < max(self.ensemble or 0, 2 * self.self_distill):
+            raise UserError("--ensemble=K needs at least K --epochs, and --self_distill at least 2.")
         if self.seed >= 2**32:
             raise UserError(f"--seed must be below {2**32}, not {self.seed}.")
 

@@ -20,12 +20,13 @@ def serving_function(model: BERT, task: Task) -> tf.types.experimental.Polymorph
         with tf.device("CPU"):
             # An error would fail everyone's requests in the server's batch, so a text over the limit is only marked.
             too_long = tf.reduce_any([tf.strings.length(texts, "UTF8_CHAR") > MAX_TEXT_CHARS for texts in inputs], 0)
-            windows = task.windows(*(tf.where(too_long, "", texts) for texts in inputs))
+            inputs = tuple(tf.where(too_long, "", texts) for texts in inputs)
+            windows = task.windows(*inputs)
             rows = packing.best_fit(windows.ids.row_lengths(), task.window, trim=True)
             model_inputs = packing.model_inputs(windows, rows)
-        logits = _in_chunks(model, model_inputs)
+        log_probs = task.log_probs(_in_chunks(model, model_inputs), model_inputs)
         with tf.device("CPU"):
-            return task.decode(rows.unpack(logits), windows) | {"too_long": too_long}
+            return task.decode(rows.unpack(log_probs), windows, *inputs) | {"too_long": too_long}
 
     signature = [tf.TensorSpec([None], tf.string, name) for name in task.input_names]
     return tf.function(serve, input_signature=signature, autograph=False)

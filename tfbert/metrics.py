@@ -1,8 +1,13 @@
 """Scores, as percentages."""
 
+import re
+import string
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Any
+
+from tfbert import scripts
 
 
 def percent(part: int, whole: int) -> float:
@@ -33,3 +38,25 @@ def _scores(correct: int, gold: int, predicted: int) -> dict[str, Any]:
         "gold_entities": gold,
         "predicted_entities": predicted,
     }
+
+
+def answer_scores(question: str, predicted: str | None, gold: Collection[str]) -> tuple[float, float]:
+    """SQuAD's exact match and F1, from 0 to 1, against the gold answer that fits best. None and [] are "no answer"."""
+    if predicted is None or not gold:
+        return (float(predicted is None and not gold),) * 2
+    chinese = bool(scripts.IDEOGRAPH.search(question))
+    words, *gold_words = (_answer_words(answer, chinese) for answer in (predicted, *gold))
+    shared = [(Counter(words) & Counter(other)).total() for other in gold_words]
+    f1 = [
+        2 * n / (len(words) + len(other)) if n else words == other for n, other in zip(shared, gold_words, strict=True)
+    ]
+    return float(words in gold_words), float(max(f1))
+
+
+def _answer_words(answer: str, chinese: bool) -> list[str]:
+    """Without case, punctuation and articles. In Chinese each character counts as a word."""
+    answer = "".join(char for char in answer.lower() if char not in string.punctuation)
+    if chinese:
+        answer = "".join(char for char in answer if not unicodedata.category(char).startswith("P"))
+        answer = scripts.IDEOGRAPH.sub(r" \g<0> ", answer)
+    return re.sub(r"\b(a|an|the)\b", " ", answer).split()

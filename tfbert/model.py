@@ -28,7 +28,9 @@ class BERT(keras.Model):
         learned, scale = c.positions == "learned", c.d_model**-0.5
 
         self.token_embedding = layers.Embedding(c.input_vocab_size, c.d_model, dtype=policy)
-        self.type_embedding = layers.Embedding(c.type_vocab_size, c.d_model, dtype=policy)
+        self.type_embedding = (
+            layers.Embedding(c.type_vocab_size, c.d_model, dtype=policy) if c.type_vocab_size else None
+        )
         self.positional_encoding = layers.PositionalEncoding(c.max_seq_len, c.d_model, learned, scale, dtype=policy)
         self.embedding_norm = layers.layer_norm(c.d_model, c.norm_epsilon, policy)
         self.dropout = kernels.Dropout(c.drop_rate, dtype=policy)
@@ -60,10 +62,10 @@ class BERT(keras.Model):
             mask = layers.padding_mask(token_ids, self.config.pad_id)
         else:
             mask = layers.packing_mask(sequence_ids)
-        if type_ids is None:
-            type_ids = tf.zeros_like(token_ids)
 
-        x = self.token_embedding(token_ids, training=training) + self.type_embedding(type_ids, training=training)
+        x = self.token_embedding(token_ids, training=training)
+        if self.type_embedding is not None:
+            x += self.type_embedding(tf.zeros_like(token_ids) if type_ids is None else type_ids, training=training)
         x = self.positional_encoding(x, position_ids, training=training)  # [batch, length, d_model]
         x = self.dropout(self.embedding_norm(x), training=training)
         x, weights = self.encoder(x, mask, training=training, return_weights=True)
@@ -95,9 +97,10 @@ class BERT(keras.Model):
         name: str | Path,
         target_vocab_size: int | None = None,
         labels: tuple[str, ...] | None = None,
+        head: str = "tags",
         dtype: Any = None,
     ) -> Self:
-        """Load a Hugging Face model name or a folder, with its token-classification head if it has one.
+        """Load a Hugging Face model name or a folder, with its tagging or question-answering head if it has one.
 
         `target_vocab_size` or `labels` asks for a head of your own, which keeps the checkpoint's rows for the labels
         of the same name.
@@ -105,7 +108,7 @@ class BERT(keras.Model):
         checkpoint = pretrained.Checkpoint(name)
         config = checkpoint.config
         if labels or target_vocab_size not in (None, config.target_vocab_size):
-            config = replace(config, target_vocab_size=target_vocab_size or len(labels or ()), labels=labels)
+            config = replace(config, target_vocab_size=target_vocab_size or len(labels or ()), labels=labels, head=head)
         model = cls(**asdict(config), dtype=dtype)
         checkpoint.load_into(model)
         return model

@@ -3,6 +3,7 @@
 import re
 import shutil
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,7 @@ import safetensors
 import safetensors.numpy
 
 from tfbert import folders
-from tfbert.config import BertConfig
+from tfbert.config import SPAN_LABELS, BertConfig
 from tfbert.errors import UserError, log
 
 if TYPE_CHECKING:
@@ -19,44 +20,70 @@ if TYPE_CHECKING:
 
     from tfbert.model import BERT
 
-# Ours, theirs, and the value that transformers assumes when config.json is silent.
-_CONFIG = (
-    ("n_layers", "num_hidden_layers", 12),
-    ("d_model", "hidden_size", 768),
-    ("n_heads", "num_attention_heads", 12),
-    ("dff", "intermediate_size", 3072),
-    ("input_vocab_size", "vocab_size", 30522),
-    ("max_seq_len", "max_position_embeddings", 512),
-    ("drop_rate", "hidden_dropout_prob", 0.1),
-    ("attention_drop_rate", "attention_probs_dropout_prob", 0.1),
-    ("type_vocab_size", "type_vocab_size", 2),
-    ("pad_id", "pad_token_id", 0),
-    ("norm_epsilon", "layer_norm_eps", 1e-12),
-)
-# Settings that would change the computation, and the one value of each that our layers implement.
-_FIXED = {"model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute", "is_decoder": False}
-_TOKEN_HEAD = "BertForTokenClassification"
-_OTHER_HEADS = {
-    "BertForSequenceClassification": "classifier.",
-    "BertForMultipleChoice": "classifier.",
-    "BertForQuestionAnswering": "qa_outputs.",
+
+@dataclass(frozen=True)
+class _Family:
+    """Its key in `_FAMILIES` is its `model_type`, and the prefix of its encoder's weights."""
+
+    class_name: str
+    sizes: dict[str, str]  # our field of BertConfig -> their key in config.json
+    implied: dict[str, Any]  # our fields that their config.json has no key for
+    fixed: dict[str, Any]  # their settings that would change the computation, with the one value that we implement
+    renames: dict[str, str]  # parts of BERT's weight names -> theirs, applied in order
+    unused: tuple[str, ...]  # the pretraining heads
+
+
+_SIZES = {"input_vocab_size": "vocab_size", "max_seq_len": "max_position_embeddings", "pad_id": "pad_token_id"}
+_FAMILIES = {
+    "bert": _Family(
+        "Bert",
+        _SIZES
+        | {"n_layers": "num_hidden_layers", "n_heads": "num_attention_heads", "d_model": "hidden_size"}
+        | {"dff": "intermediate_size", "type_vocab_size": "type_vocab_size", "norm_epsilon": "layer_norm_eps"}
+        | {"drop_rate": "hidden_dropout_prob", "attention_drop_rate": "attention_probs_dropout_prob"},
+        implied={},
+        fixed={"hidden_act": "gelu", "position_embedding_type": "absolute", "is_decoder": False},
+        renames={},
+        unused=("pooler.", "cls."),
+    ),
+    "distilbert": _Family(
+        "DistilBert",
+        _SIZES
+        | {"n_layers": "n_layers", "n_heads": "n_heads", "d_model": "dim", "dff": "hidden_dim"}
+        | {"drop_rate": "dropout", "attention_drop_rate": "attention_dropout"},
+        implied={"type_vocab_size": 0},
+        fixed={"activation": "gelu"},
+        renames={"encoder.": "transformer.", "self.query": "q_lin", "self.key": "k_lin", "self.value": "v_lin"}
+        | {"attention.output.dense": "attention.out_lin", "attention.output.LayerNorm": "sa_layer_norm"}
+        | {"intermediate.dense": "ffn.lin1", "output.dense": "ffn.lin2", "output.LayerNorm": "output_layer_norm"},
+        unused=("vocab_",),
+    ),
 }
-_UNUSED = ("pooler.", "cls.", "embeddings.position_ids")  # the pretraining heads, and a stored range(512)
+# Our kind of head -> the end of their class's name, and their name for its dense layer.
+_HEADS = {"tags": ("ForTokenClassification", "classifier"), "span": ("ForQuestionAnswering", "qa_outputs")}
+_OTHER_HEADS = ("ForSequenceClassification", "ForMultipleChoice")
+_HEAD_WEIGHTS = ("classifier.", "pre_classifier.", "qa_outputs.")
 
 
-def _weights(model: "BERT") -> Iterator[tuple["keras.Variable", list[str], bool]]:
+def _weights(model: "BERT", head: str) -> Iterator[tuple["keras.Variable", list[str], bool]]:
     """Each of our weights, the tensors of theirs that it joins, and whether they store it transposed."""
 
+    def renamed(name: str) -> str:
+        for berts, theirs in _FAMILIES[model.config.family].renames.items():
+            name = name.replace(berts, theirs)
+        return name
+
     def dense(layer: Any, *names: str) -> Iterator:
-        yield layer.kernel, [f"{name}.weight" for name in names], True
-        yield layer.bias, [f"{name}.bias" for name in names], False
+        yield layer.kernel, [renamed(f"{name}.weight") for name in names], True
+        yield layer.bias, [renamed(f"{name}.bias") for name in names], False
 
     def norm(layer: Any, name: str) -> Iterator:
-        yield layer.gamma, [f"{name}.LayerNorm.weight"], False
-        yield layer.beta, [f"{name}.LayerNorm.bias"], False
+        yield layer.gamma, [renamed(f"{name}.LayerNorm.weight")], False
+        yield layer.beta, [renamed(f"{name}.LayerNorm.bias")], False
 
     yield model.token_embedding.table, ["embeddings.word_embeddings.weight"], False
-    yield model.type_embedding.table, ["embeddings.token_type_embeddings.weight"], False
+    if model.type_embedding is not None:
+        yield model.type_embedding.table, ["embeddings.token_type_embeddings.weight"], False
     yield model.positional_encoding.table, ["embeddings.position_embeddings.weight"], False
     yield from norm(model.embedding_norm, "embeddings")
     for i, block in enumerate(model.encoder.blocks):
@@ -68,7 +95,7 @@ def _weights(model: "BERT") -> Iterator[tuple["keras.Variable", list[str], bool]
         yield from dense(block.feed_forward.down, f"{at}.output.dense")
         yield from norm(block.feed_forward_norm, f"{at}.output")
     if model.head is not None:
-        yield from dense(model.head, "classifier")
+        yield from dense(model.head, _HEADS[head][1])
 
 
 class Checkpoint:
@@ -79,22 +106,30 @@ class Checkpoint:
         theirs = folders.read_json(folders.find(name) / folders.CONFIG)  # refuse before downloading the weights
         if "model_type" not in theirs and "hidden_size" not in theirs:
             raise UserError(f"{name} is not a model folder: it has no {folders.CONFIG} that describes a BERT.")
-        for key, supported in _FIXED.items():
-            if theirs.get(key, supported) != supported:
-                raise UserError(
-                    f"{name} is an unsupported architecture: its {key} is {theirs[key]!r}, not {supported!r}."
-                )
-        self._tensors = self._open(folders.find(name, weights=True))
+        kind = theirs.get("model_type", "bert")
+        if kind not in _FAMILIES:
+            raise UserError(f"{name} is an unsupported architecture, {kind!r}. tfbert reads {', '.join(_FAMILIES)}.")
+        family = _FAMILIES[kind]
+        for key, value in family.fixed.items():
+            if theirs.get(key, value) != value:
+                raise UserError(f"{name} is an unsupported architecture: its {key} is {theirs[key]!r}, not {value!r}.")
+        ours = {our: theirs[key] for our, key in family.sizes.items() if theirs.get(key) is not None} | family.implied
+        if missing := {"n_layers", "d_model", "n_heads", "dff", "input_vocab_size"} - set(ours):
+            raise UserError(f"{name}: {folders.CONFIG} lacks {family.sizes[min(missing)]}.")
 
+        unused = (*family.unused, "embeddings.position_ids")  # which is a stored range(512)
         architecture = (theirs.get("architectures") or [""])[0]
-        if architecture in _OTHER_HEADS:
+        if architecture.endswith(_OTHER_HEADS):
             log.warning(f"{name} is a {architecture}; only its encoder is loaded.")
-            self._tensors = {k: v for k, v in self._tensors.items() if not k.startswith(_OTHER_HEADS[architecture])}
-        ours: dict[str, Any] = {our: usual if theirs.get(key) is None else theirs[key] for our, key, usual in _CONFIG}
-        if architecture == _TOKEN_HEAD:
-            names = theirs.get("id2label") or dict(enumerate(_unnamed(2)))
-            ours |= {"target_vocab_size": len(names), "labels": [names[i] for i in sorted(names, key=int)]}
-        self.config = BertConfig(positions="learned", **ours)
+            unused += _HEAD_WEIGHTS
+        for head, (class_name, _) in _HEADS.items():
+            if architecture.endswith(class_name):
+                names = theirs.get("id2label") or dict(enumerate(_unnamed(2)))
+                labels = SPAN_LABELS if head == "span" else [names[i] for i in sorted(names, key=int)]
+                ours |= {"head": head, "target_vocab_size": len(labels), "labels": labels}
+        self.config = BertConfig(positions="learned", family=kind, **ours)
+        tensors = self._open(folders.find(name, weights=True))
+        self._tensors = {key: tensor for key, tensor in tensors.items() if not key.startswith(unused)}
 
     def _open(self, folder: Path) -> dict[str, tuple[Any, str]]:
         """For each tensor, by today's name: its file, and its name there."""
@@ -112,9 +147,8 @@ class Checkpoint:
             except (safetensors.SafetensorError, FileNotFoundError) as error:
                 raise UserError(f"{path} is damaged: {error}. Copy or download it again.") from None
             for stored in file.keys():  # noqa: SIM118 (not a dict)
-                name = re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", stored.removeprefix("bert.")))
-                if not name.startswith(_UNUSED):
-                    tensors[name] = file, stored
+                name = re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", stored))
+                tensors[name.removeprefix(f"{self.config.family}.")] = file, stored
         return tensors
 
     def _read(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
@@ -129,8 +163,8 @@ class Checkpoint:
     def load_into(self, model: "BERT") -> None:
         """Set every weight of `model`, but for the rows of a head that the checkpoint has no label for."""
         left = set(self._tensors)
-        for variable, names, transposed in _weights(model):
-            if names[0].startswith("classifier."):
+        for variable, names, transposed in _weights(model, self.config.head):
+            if names[0].startswith(_HEAD_WEIGHTS):
                 if self.config.labels is None:
                     continue
                 value = self._head_rows(names[0], variable.numpy().T, model.config.labels or ())
@@ -161,21 +195,22 @@ def _unnamed(count: int) -> tuple[str, ...]:
 
 
 def save(model: "BERT", folder: Path) -> None:
-    config = model.config
-    theirs = _FIXED | {their: getattr(config, our) for our, their, _ in _CONFIG} | {"architectures": ["BertModel"]}
+    config, family = model.config, _FAMILIES[model.config.family]
+    theirs = {"model_type": config.family, "architectures": [f"{family.class_name}Model"]} | family.fixed
+    theirs |= {key: getattr(config, our) for our, key in family.sizes.items()}
     if config.attention_drop_rate is None:
-        theirs["attention_probs_dropout_prob"] = config.drop_rate
+        theirs[family.sizes["attention_drop_rate"]] = config.drop_rate
     if config.target_vocab_size:
         labels = config.labels or _unnamed(config.target_vocab_size)
-        theirs["architectures"] = [_TOKEN_HEAD]
+        theirs["architectures"] = [family.class_name + _HEADS[config.head][0]]
         theirs["id2label"] = dict(enumerate(labels))
         theirs["label2id"] = {label: i for i, label in enumerate(labels)}
 
     tensors = {}
-    for variable, names, transposed in _weights(model):
+    for variable, names, transposed in _weights(model, config.head):
         value = variable.numpy().T if transposed else variable.numpy()
         for name, part in zip(names, np.split(value, len(names)), strict=True):
-            prefix = "bert." if config.target_vocab_size and not name.startswith("classifier.") else ""
+            prefix = f"{config.family}." if config.target_vocab_size and not name.startswith(_HEAD_WEIGHTS) else ""
             tensors[prefix + name] = np.ascontiguousarray(part)
 
     folder.mkdir(parents=True, exist_ok=True)

@@ -10,7 +10,7 @@ from tfbert.cli import commands, flags
 from tfbert.errors import UserError, log
 
 _COMMANDS = {
-    "train": flags.Command("train ner", "Train a model on a labelled file.", commands.TrainOptions, commands.train),
+    "train": flags.Command("train ner|qa", "Train a model on a labelled file.", commands.TrainOptions, commands.train),
     "predict": flags.Command("predict", "Write results as JSON Lines.", commands.PredictOptions, commands.predict),
     "evaluate": flags.Command("evaluate", "Score a model on a file.", commands.EvaluateOptions, commands.evaluate),
     "export": flags.Command("export", "Write a SavedModel for TF Serving.", commands.ExportOptions, commands.export),

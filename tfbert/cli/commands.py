@@ -29,6 +29,7 @@ class _RunOptions(_ModelOptions):
 @dataclass(frozen=True, kw_only=True)
 class PredictOptions(FileOptions, _RunOptions):
     input: str | None = option(None, "A .jsonl file, or any other with one text a line. Default: standard input.")
+    top_k: int | None = option(None, "how many answers to give at most. Default: 3.", 1, task="qa")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +58,7 @@ def predict(options: PredictOptions) -> None:
     predictor = _load(options.model, options.precision)
     keys = predictor.task.input_names
     for records in inputs.record_batches(options.input, keys, options.encoding):
-        results = predictor.stream(tuple(record[key] for key in keys) for record in records)
+        results = predictor.stream((tuple(record[key] for key in keys) for record in records), options.top_k)
         for record, result in zip(records, results, strict=True):
             print(json.dumps(record | predictor.task.to_json(result), ensure_ascii=False))
         sys.stdout.flush()

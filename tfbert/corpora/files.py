@@ -17,7 +17,7 @@ _BLOCK_BYTES = 1 << 16
 _MAX_LINE_CHARS = 16 * MAX_TEXT_CHARS  # room for the longest text with every character escaped in JSON
 
 
-def line_batches(path: str | Path | None, encoding: str) -> Iterator[list[str]]:
+def line_batches(path: str | Path | None, encoding: str, any_length: bool = False) -> Iterator[list[str]]:
     """The lines of a file, or of standard input, handed on as soon as they have arrived."""
     try:
         "".encode(encoding)
@@ -28,10 +28,10 @@ def line_batches(path: str | Path | None, encoding: str) -> Iterator[list[str]]:
     done, rest = 0, ""
     try:
         with open(path or sys.stdin.fileno(), "rb", buffering=0, closefd=bool(path)) as file:
-            while block := file.read(_BLOCK_BYTES):
+            while block := file.read(-1 if any_length else _BLOCK_BYTES):
                 first, *others = decoder.decode(block).split("\n")
                 *lines, rest = rest + first, *others
-                if len(rest) > _MAX_LINE_CHARS:
+                if len(rest) > _MAX_LINE_CHARS and not any_length:
                     raise UserError(
                         f"{path or STDIN}:{done + 1}: the line is over {_MAX_LINE_CHARS:,} characters long."
                     )
@@ -50,8 +50,8 @@ def line_batches(path: str | Path | None, encoding: str) -> Iterator[list[str]]:
         raise UserError(f"Cannot read {path or STDIN}: {error.strerror}.") from None
 
 
-def read_lines(path: str | Path, encoding: str) -> list[str]:
-    return [line for batch in line_batches(path, encoding) for line in batch]
+def read_lines(path: str | Path, encoding: str, any_length: bool = False) -> list[str]:
+    return [line for batch in line_batches(path, encoding, any_length) for line in batch]
 
 
 def looks_like_json(line: str) -> bool:

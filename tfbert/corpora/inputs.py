@@ -12,6 +12,8 @@ from tfbert.errors import UserError
 def record_batches(path: str | Path | None, keys: tuple[str, ...], encoding: str) -> Iterator[list[dict[str, Any]]]:
     """Records with a string under each of `keys`, as they arrive. Those before a bad line come before its error."""
     is_json = Path(path).suffix.lower() == ".jsonl" if path else None  # standard input goes by its first line
+    if len(keys) > 1:
+        is_json = True  # a plain line is only one text
     number = 0
     for lines in files.line_batches(path, encoding):
         if is_json is None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from tfbert.config import ReadOptions, TrainOptions
-from tfbert.corpora import ner
+from tfbert.corpora import ner, qa
 from tfbert.errors import UserError, log
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ class Example(Protocol):
         """Examples of one group stay on one side of a split."""
 
 
-READERS: dict[str, Callable[[Path, ReadOptions], Sequence[Example]]] = {"ner": ner.read}
+READERS: dict[str, Callable[[Path, ReadOptions], Sequence[Example]]] = {"ner": ner.read, "qa": qa.read}
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class Splits:
 def read(task: str, options: TrainOptions) -> Splits:
     if task not in READERS:
         raise UserError(f"There is no task {task!r}. Choose from: {', '.join(READERS)}.")
+    options.check_task(task)
     paths = find(Path(options.data).expanduser())
     if options.eval_data:
         paths["dev"] = Path(options.eval_data).expanduser()

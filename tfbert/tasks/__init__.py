@@ -2,5 +2,6 @@
 
 from tfbert.tasks.base import Task
 from tfbert.tasks.ner import NER
+from tfbert.tasks.qa import QA
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in [NER]}
+TASKS: dict[str, type[Task]] = {task.name: task for task in [NER, QA]}

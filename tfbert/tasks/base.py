@@ -1,7 +1,7 @@
 """What a task must decide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,17 +9,23 @@ import tensorflow as tf
 
 from tfbert.config import BertConfig, TrainOptions
 from tfbert.corpora.splits import Splits
+from tfbert.errors import UserError
 from tfbert.text.tokenizer import Tokenizer
 from tfbert.text.windows import Windows
 
+Rows = dict[str, tf.Tensor]  # the arguments of `BERT.call` for packed rows
+Row = dict[str, np.ndarray]  # one input's share of the outputs of `decode`
+
 
 class Task(ABC):
-    """`windows`, `loss` and `decode` are graph code. Training, prediction and the export all go through them."""
+    """`windows`, `log_probs`, `loss` and `decode` are graph code, shared by training, prediction and the export."""
 
     name: ClassVar[str]
+    head: ClassVar[str]  # its `BertConfig.head`
     input_names: ClassVar[tuple[str, ...]]  # the strings that make one input
     main_score: ClassVar[str]  # the key of `score` by which the best epoch is chosen
     default_window: ClassVar[int]
+    default_epochs: ClassVar[int]  # for fine-tuning on a large set
 
     def __init__(self, tokenizer: Tokenizer, labels: Sequence[str], window: int) -> None:
         self.tokenizer = tokenizer
@@ -34,8 +40,8 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def for_model(cls, tokenizer: Tokenizer, window: int, config: BertConfig, settings: dict[str, Any]) -> Self | None:
-        """The task of a stored model; None if its head is another task's. An imported model has no `settings`."""
+    def for_model(cls, tokenizer: Tokenizer, window: int, config: BertConfig, settings: dict[str, Any]) -> Self:
+        """The task of a stored model. An imported model has no `settings`."""
 
     def settings(self) -> dict[str, Any]:
         """What to store with the model, as JSON."""
@@ -45,8 +51,12 @@ class Task(ABC):
     def windows(self, *inputs: tf.Tensor) -> Windows:
         """What the model reads, from one tensor of strings for each of `input_names`."""
 
+    @abstractmethod
+    def log_probs(self, logits: tf.Tensor, rows: Rows) -> tf.Tensor:
+        """The logits of packed rows, [rows, width, labels], through this task's log-softmax."""
+
     def vary(self, examples: Sequence[Any], rng: np.random.Generator) -> Sequence[Any]:
-        """The examples as one epoch should see them."""
+        """The examples as one epoch should see them. Those that stay as they are stay the same objects."""
         return examples
 
     @abstractmethod
@@ -54,16 +64,26 @@ class Task(ABC):
         """[positions, ...] of int32, negative where there is nothing to learn."""
 
     @abstractmethod
-    def loss(self, logits: tf.Tensor, targets: tf.Tensor, position_ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def loss(self, logits: tf.Tensor, targets: tf.Tensor, rows: Rows) -> tuple[tf.Tensor, tf.Tensor]:
         """The summed loss of packed rows, and the count to divide it by. The targets of padding are -1."""
 
-    @abstractmethod
-    def decode(self, logits: tf.Tensor, windows: Windows) -> dict[str, tf.Tensor]:
-        """From logits [positions, labels] to the SavedModel's outputs: dense, with one row for each input."""
+    def calibrate(self, examples: Sequence[Any], run: Callable[[], list[Row]]) -> list[Row]:
+        """Settle what is chosen on dev, given a way to `run` the model on it. Returns the rows under that choice."""
+        return run()
 
     @abstractmethod
-    def result(self, row: dict[str, np.ndarray], *inputs: str) -> Any:
+    def decode(self, log_probs: tf.Tensor, windows: Windows, *inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        """From log_probs [positions, labels] to the SavedModel's outputs: dense, with one row for each input."""
+
+    @abstractmethod
+    def result(self, row: Row, *inputs: str) -> Any:
         """One row of `decode`'s outputs, as `predict` returns it."""
+
+    def top(self, result: Any, k: int | None) -> Any:
+        """The best `k` of a result that is a ranking."""
+        if k is not None:
+            raise UserError(f"top_k does not apply to the task {self.name}.")
+        return result
 
     @abstractmethod
     def to_json(self, result: Any) -> dict[str, Any]:
@@ -72,6 +92,10 @@ class Task(ABC):
     @abstractmethod
     def score(self, examples: Sequence[Any], results: Sequence[Any]) -> dict[str, Any]:
         """Metrics, as JSON."""
+
+    def merit(self, scores: dict[str, Any]) -> float:
+        """How much a snapshot with these dev scores counts in an ensemble."""
+        return scores[self.main_score]
 
     @abstractmethod
     def describe(self, scores: dict[str, Any]) -> str:

@@ -13,7 +13,7 @@ from tfbert.corpora.spans import Entity, Span, TaggedText
 from tfbert.corpora.splits import Splits, batches
 from tfbert.errors import UserError, log
 from tfbert.tasks import chains
-from tfbert.tasks.base import Task
+from tfbert.tasks.base import Row, Rows, Task
 from tfbert.text import treebank
 from tfbert.text.tokenizer import Tokenizer, Tokens
 from tfbert.text.windows import Windows, gather_or, split
@@ -35,9 +35,11 @@ class _Words(NamedTuple):
 
 class NER(Task):
     name = "ner"
+    head = "tags"
     input_names = ("text",)
     main_score = "f1"
     default_window = 128
+    default_epochs = 4
 
     def __init__(
         self, tokenizer: Tokenizer, labels: Sequence[str], window: int, imported: bool = False, crf: Any = None
@@ -76,10 +78,8 @@ class NER(Task):
         return task
 
     @classmethod
-    def for_model(cls, tokenizer: Tokenizer, window: int, config: BertConfig, settings: dict[str, Any]) -> Self | None:
-        if config.labels is None:
-            return None
-        return cls(tokenizer, config.labels, window, settings.get("imported", not settings), settings.get("crf"))
+    def for_model(cls, tokenizer: Tokenizer, window: int, config: BertConfig, settings: dict[str, Any]) -> Self:
+        return cls(tokenizer, config.labels or (), window, settings.get("imported", not settings), settings.get("crf"))
 
     def settings(self) -> dict[str, Any]:
         crf = None if self.crf is None else self.crf.numpy().tolist()
@@ -90,6 +90,9 @@ class NER(Task):
         # Taggers from elsewhere were mostly trained on single sentences, and do worse on a window full of them.
         breaks = treebank.begins_sentence(self.tokenizer, tokens) if self.imported else None
         return split(self.tokenizer, tokens, self.window, self.window // 4, breaks)
+
+    def log_probs(self, logits: tf.Tensor, rows: Rows) -> tf.Tensor:
+        return tf.nn.log_softmax(logits)
 
     def _words(self, tokens: Tokens) -> _Words:
         begins = tokens.begins_word.values
@@ -141,19 +144,19 @@ class NER(Task):
         by_token[first_pieces] = [tag_ids[tag] for tag in spans.iob2(aligned, len(first_pieces))]
         return gather_or(tf.constant(by_token), windows.token, -1)
 
-    def loss(self, logits: tf.Tensor, targets: tf.Tensor, position_ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def loss(self, logits: tf.Tensor, targets: tf.Tensor, rows: Rows) -> tuple[tf.Tensor, tf.Tensor]:
         gold = tf.one_hot(targets, len(self.labels))  # all zeros for -1
         if self.crf is None:
-            return -tf.reduce_sum(gold * tf.nn.log_softmax(logits)), tf.reduce_sum(gold)
-        return chains.crf_loss(logits, targets, position_ids == 0, self._transitions()), tf.reduce_sum(gold)
+            return -tf.reduce_sum(gold * self.log_probs(logits, rows)), tf.reduce_sum(gold)
+        return chains.crf_loss(logits, targets, rows["position_ids"] == 0, self._transitions()), tf.reduce_sum(gold)
 
     # Prediction
 
-    def decode(self, logits: tf.Tensor, windows: Windows) -> dict[str, tf.Tensor]:
+    def decode(self, log_probs: tf.Tensor, windows: Windows, *inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         words, n_texts = self._words(windows.tokens), windows.tokens.ids.nrows()
-        logits = tf.gather(logits, tf.gather(windows.best_position, words.token))  # [words, tags]
+        log_probs = tf.gather(log_probs, tf.gather(windows.best_position, words.token))  # [words, tags]
         lengths = tf.math.unsorted_segment_sum(tf.ones_like(words.text), words.text, n_texts)
-        tags = chains.viterbi(logits, lengths, self._transitions())
+        tags = chains.viterbi(log_probs, lengths, self._transitions())
 
         before = tf.where(words.text == previous(words.text, -1), previous(tags, 0), len(self.labels))
         opens = tf.gather_nd(self._opens, tf.stack([before, tags], axis=1))
@@ -163,7 +166,7 @@ class NER(Task):
 
         # Bounded by 1: a sum of rounded probabilities can pass it.
         same_type = tf.cast(types[:, None] == self._types, tf.float32)
-        confidence = tf.minimum(tf.reduce_sum(tf.nn.softmax(logits) * same_type, axis=1), 1.0)
+        confidence = tf.minimum(tf.reduce_sum(tf.exp(log_probs) * same_type, axis=1), 1.0)
         entity = tf.cumsum(tf.cast(opens, tf.int32)) - 1
         columns = {
             "labels": types[opens],
@@ -175,7 +178,7 @@ class NER(Task):
         outputs = {name: rows.with_values(column).to_tensor() for name, column in columns.items()}
         return outputs | {"count": tf.cast(rows.row_lengths(), tf.int32)}
 
-    def result(self, row: dict[str, np.ndarray], *inputs: str) -> list[Entity]:
+    def result(self, row: Row, *inputs: str) -> list[Entity]:
         found = zip(
             *(row[name][: row["count"]].tolist() for name in ("labels", "starts", "ends", "scores")), strict=True
         )

@@ -14,6 +14,7 @@ from tfbert.text.vocabulary import CLS, MAX_WORD_CHARS, SEP, UNK, SentencePiece,
 from tfbert.text.words import WordSplitter, following, previous
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_WORDPIECE_CLASSES = ("BertTokenizer", "DistilBertTokenizer")
 STRINGS = tf.TensorSpec([None], tf.string)
 
 
@@ -105,7 +106,9 @@ class Tokenizer:
         fast = folders.read_json(folder / folders.TOKENIZER)
         normalizer = fast.get("normalizer") or {}
         kind = config.get("tokenizer_class") or "BertTokenizer"
-        is_berts = normalizer.get("type") == "BertNormalizer" if fast else kind.removesuffix("Fast") == "BertTokenizer"
+        is_berts = (
+            normalizer.get("type") == "BertNormalizer" if fast else kind.removesuffix("Fast") in _WORDPIECE_CLASSES
+        )
         if not is_berts or "Japanese" in kind or not config.get("do_basic_tokenize", True):
             raise UserError(f"{name} has an unsupported tokeniser. tfbert reads BERT's WordPiece.")
         return cls(
@@ -119,8 +122,9 @@ class Tokenizer:
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
         self.vocabulary.save(folder)
-        kind = "BertTokenizer" if isinstance(self.vocabulary, WordPiece) else SentencePiece.__name__
-        folders.write_json(folder / folders.TOKENIZER_CONFIG, {"tokenizer_class": kind} | self._config)
+        # For WordPiece, transformers takes the class from the model's type.
+        kind = {"tokenizer_class": SentencePiece.__name__} if isinstance(self.vocabulary, SentencePiece) else {}
+        folders.write_json(folder / folders.TOKENIZER_CONFIG, kind | self._config)
 
 
 def _gather32(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:

@@ -14,18 +14,29 @@ class Windows(NamedTuple):
     ids: tf.RaggedTensor  # [windows, None], special tokens included
     type_ids: tf.Tensor  # [positions]
     text: tf.Tensor  # [windows]: which text each is from
-    token: tf.Tensor  # [positions]: the index into `tokens.ids.values`; -1 for a special token
+    token: tf.Tensor  # [positions]: the index into `tokens.ids.values`; -1 for a special token or a prefix
     best_position: tf.Tensor  # [tokens]: of the windows that hold a token, the one where it has most context
 
 
-def split(tokenizer: Tokenizer, tokens: Tokens, size: int, overlap: int, breaks: tf.Tensor | None = None) -> Windows:
+def split(
+    tokenizer: Tokenizer,
+    tokens: Tokens,
+    size: int,
+    overlap: int,
+    breaks: tf.Tensor | None = None,
+    prefix: tf.RaggedTensor | None = None,
+) -> Windows:
     """As few windows of at most `size` ids as share at least `overlap` tokens with their neighbours.
 
     A text that needs several is first divided before each token that `breaks` marks, and no window crosses that line.
+    With a `prefix` of ids for each text, such as a question, each window is [CLS] prefix [SEP] tokens [SEP].
     """
-    room = size - 2
-    stride = max(room - overlap, 1)
-    starts, part_text = tokens.ids.row_starts(), tf.range(tokens.ids.nrows())
+    n_texts = tokens.ids.nrows()
+    cls, sep = (tf.fill([n_texts, 1], special) for special in (tokenizer.cls_id, tokenizer.sep_id))
+    openings = tf.RaggedTensor.from_tensor(cls) if prefix is None else tf.concat([cls, prefix, sep], axis=1)
+    room = size - 1 - openings.row_lengths()
+
+    starts, part_text = tokens.ids.row_starts(), tf.range(n_texts)
     if breaks is not None:
         token_text = tokens.ids.value_rowids()
         divides = tf.where(breaks & tf.gather(tokens.ids.row_lengths() > room, token_text))[:, 0]
@@ -33,28 +44,33 @@ def split(tokenizer: Tokenizer, tokens: Tokens, size: int, overlap: int, breaks:
         part_text = tf.sort(tf.concat([part_text, tf.gather(token_text, divides)], 0))
     lengths = tf.concat([starts, tokens.ids.row_splits[-1:]], 0)[1:] - starts
 
-    surplus = tf.maximum(lengths - room, 0)
+    room = tf.gather(room, part_text)
+    stride, surplus = tf.maximum(room - overlap, 1), tf.maximum(lengths - room, 0)
     hops = (surplus + stride - 1) // stride
     nth = tf.ragged.range(hops + 1)  # [parts, windows of the part]
     part = nth.value_rowids()
+    text = tf.gather(part_text, part)
 
     # Spread evenly, so that the last window is as full as the others.
-    shift = nth.values * tf.gather(surplus, part) // tf.maximum(tf.gather(hops, part), 1)
-    first = tf.gather(starts, part) + shift
-    count = tf.minimum(tf.gather(lengths, part), room)
+    first = tf.gather(starts, part) + nth.values * tf.gather(surplus, part) // tf.maximum(tf.gather(hops, part), 1)
+    count, lead = tf.gather(tf.minimum(lengths, room), part), tf.gather(openings.row_lengths(), text)
 
-    slots = tf.ragged.range(count + 2)  # [windows, positions in the window]
+    slots = tf.ragged.range(-lead, count + 1)  # [windows, positions in the window], counted from its first token
     window, slot = slots.value_rowids(), slots.values
-    is_cls, is_sep = slot == 0, slot == tf.gather(count, window) + 1
-    token = tf.where(is_cls | is_sep, tf.constant(-1, tf.int64), tf.gather(first, window) + slot - 1)
-    ids = tf.where(is_cls, tokenizer.cls_id, gather_or(tokens.ids.values, token, tokenizer.sep_id))
+    none = tf.constant(-1, tf.int64)
+    token = tf.where((slot >= 0) & (slot < tf.gather(count, window)), tf.gather(first, window) + slot, none)
+    opening = tf.where(slot < 0, tf.gather(openings.row_limits(), tf.gather(text, window)) + slot, none)
+    ids = tf.where(
+        slot < 0, gather_or(openings.values, opening, 0), gather_or(tokens.ids.values, token, tokenizer.sep_id)
+    )
+    type_ids = tf.zeros_like(ids) if prefix is None else tf.cast(slot >= 0, tf.int32)
 
     # A window hands over to the next in the middle of their overlap.
     hands_over = tf.where(nth.values == 0, first, (tf.concat([first[:1], first + count], 0)[:-1] + first) // 2)
     every_token = tf.range(tf.size(tokens.ids.values, tf.int64))
     best = tf.searchsorted(hands_over, every_token, side="right") - 1
-    best_position = tf.gather(slots.row_starts(), best) + 1 + every_token - tf.gather(first, best)
-    return Windows(tokens, slots.with_values(ids), tf.zeros_like(ids), tf.gather(part_text, part), token, best_position)
+    best_position = every_token + tf.gather(slots.row_starts() + lead - first, best)
+    return Windows(tokens, slots.with_values(ids), type_ids, text, token, best_position)
 
 
 def gather_or(values: tf.Tensor, index: tf.Tensor, default: object) -> tf.Tensor:

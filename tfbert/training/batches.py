@@ -1,6 +1,6 @@
 """An epoch of examples as packed batches of one shape."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,10 @@ from tfbert.text import packing
 from tfbert.text.tokenizer import STRINGS, to_tensor
 from tfbert.text.windows import Windows
 
-Batch = dict[str, np.ndarray]  # "targets", and the arguments of `BERT.call`; each [rows, width]
+# "targets", the arguments of `BERT.call` and, when distilling, "teacher". Each is [rows, width, ...].
+Batch = dict[str, np.ndarray]
+# Probabilities [positions, labels], by the `id` of the example. One that `Task.vary` has changed has none.
+Teacher = Mapping[int, np.ndarray]
 
 
 class Batcher:
@@ -28,19 +31,35 @@ class Batcher:
     def count_tokens(self, examples: Sequence[Any]) -> int:
         return sum(len(self.windows(part).ids.values) for part in splits.batches(examples))
 
-    def pack(self, examples: Sequence[Any], width: int) -> Batch:
+    def _lay_out(self, examples: Sequence[Any], width: int) -> tuple[Windows, packing.Packing, Batch, np.ndarray]:
+        """The windows, their places in rows, the model's inputs, and how many positions each example has."""
         with tf.device("CPU"):
             windows = self.windows(examples)
             rows = self._best_fit(windows.ids.row_lengths(), width)
-            targets = rows.pack(self.task.targets(examples, windows), -1)
-            return {name: x.numpy() for name, x in (packing.model_inputs(windows, rows) | {"targets": targets}).items()}
+            inputs = {name: x.numpy() for name, x in packing.model_inputs(windows, rows).items()}
+            return windows, rows, inputs, np.bincount(windows.text, windows.ids.row_lengths()).astype(int)
+
+    def pack(self, examples: Sequence[Any], width: int, teacher: Teacher | None = None) -> Batch:
+        windows, rows, batch, sizes = self._lay_out(examples, width)
+        batch["targets"] = rows.pack(self.task.targets(examples, windows), -1).numpy()
+        if teacher is not None:
+            nothing = np.zeros((sizes.max(), len(self.task.labels)), np.float32)
+            taught = [teacher.get(id(example), nothing[:size]) for example, size in zip(examples, sizes, strict=True)]
+            batch["teacher"] = rows.pack(tf.constant(np.concatenate(taught))).numpy()
+        return batch
 
     def epoch(
-        self, examples: Sequence[Any], rows: int, width: int, rng: np.random.Generator, unknown_rate: float = 0
+        self,
+        examples: Sequence[Any],
+        rows: int,
+        width: int,
+        rng: np.random.Generator,
+        unknown_rate: float = 0,
+        teacher: Teacher | None = None,
     ) -> list[Batch]:
         examples = self.task.vary(examples, rng)
         shuffled = (examples[i] for i in rng.permutation(len(examples)))
-        parts = [self.pack(part, width) for part in splits.batches(shuffled)]
+        parts = [self.pack(part, width, teacher) for part in splits.batches(shuffled)]
         arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
         if unknown_rate:
@@ -49,7 +68,25 @@ class Batcher:
             ids[hidden] = tokenizer.unk_id
 
         order = rng.permutation(len(arrays["targets"]))  # packing sorted them by length
-        for name, array in arrays.items():
-            empty_rows = np.full((-len(order) % rows, *array.shape[1:]), -1 if name == "targets" else 0, array.dtype)
-            arrays[name] = np.concatenate([array[order], empty_rows])
-        return [{name: array[i : i + rows] for name, array in arrays.items()} for i in range(0, len(order), rows)]
+        return _cut({name: array[order] for name, array in arrays.items()}, rows)
+
+    def outputs(
+        self, examples: Sequence[Any], rows: int, width: int, forward: Callable[[Batch], tf.Tensor]
+    ) -> list[np.ndarray]:
+        """What `forward` gives for each example as it is, [positions, labels]."""
+        outputs = []
+        for part in splits.batches(examples):
+            _, layout, inputs, sizes = self._lay_out(part, width)
+            flat = layout.unpack(tf.concat([forward(batch) for batch in _cut(inputs, rows)], 0))
+            outputs += np.split(flat.numpy(), np.cumsum(sizes)[:-1])
+        return outputs
+
+
+def _cut(arrays: Batch, rows: int) -> list[Batch]:
+    """Batches of `rows` rows each, the last one filled up with empty rows."""
+    count = len(arrays["token_ids"])
+    filled = {}
+    for name, array in arrays.items():
+        empty_rows = np.full((-count % rows, *array.shape[1:]), -1 if name == "targets" else 0, array.dtype)
+        filled[name] = np.concatenate([array, empty_rows])
+    return [{name: array[i : i + rows] for name, array in filled.items()} for i in range(0, count, rows)]

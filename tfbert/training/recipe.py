@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tfbert import scripts
 from tfbert.config import SCRATCH, BertConfig, TrainOptions
+from tfbert.tasks import Task
 
 ENGLISH, ENGLISH_UNCASED = "google-bert/bert-base-cased", "google-bert/bert-base-uncased"
 CHINESE = "google-bert/bert-base-chinese"
@@ -41,8 +42,8 @@ class Recipe:
     unknown_rate: float  # the share of training pieces that become [UNK]
 
 
-def plan(options: TrainOptions, config: BertConfig, window: int, n_examples: int, n_tokens: int) -> Recipe:
-    scratch = options.model == SCRATCH
+def plan(options: TrainOptions, config: BertConfig, task: Task, n_examples: int, n_tokens: int) -> Recipe:
+    scratch, window = options.model == SCRATCH, task.window
     mean_length = n_tokens / n_examples
     # A small set needs its updates more than it needs their speed.
     batch_size = options.batch_size or (32 if n_examples >= 8000 else 16 if n_examples >= 1000 else 8)
@@ -55,8 +56,11 @@ def plan(options: TrainOptions, config: BertConfig, window: int, n_examples: int
     # Narrower models want higher rates and more steps: 5e-5 at BERT-base's width, 5e-4 at 128.
     narrowness = 768 / config.d_model
     rate = 1e-3 if scratch else 5e-3 if options.freeze_encoder else 5e-5 * narrowness**1.3
-    least_epochs, least_steps, most_epochs = (20, 6000, 60) if scratch else (4, 200 * narrowness**0.6, 25)
+    least_epochs, least_steps, most_epochs = (
+        (20, 6000, 60) if scratch else (task.default_epochs, 200 * narrowness**0.6, 25)
+    )
     epochs = min(max(least_epochs, round(least_steps * rows * width / n_tokens)), most_epochs)
+    epochs = max(epochs, options.ensemble or 0)
     rate = options.learning_rate or float(f"{rate:.1e}")
     head_rate = rate if options.learning_rate and options.freeze_encoder else max(rate, NEW_WEIGHTS_RATE)
     # From scratch, hiding pieces is what teaches a model to read the context of a name that it has never seen.

@@ -3,11 +3,22 @@
 import numpy as np
 
 from tfbert.model import BERT
+from tfbert.tasks import Task
 
 
-def build(vocab_size: int, labels: tuple[str, ...], window: int) -> BERT:
+def build(task: Task) -> BERT:
     """Small, because a labelled set is too little to train more from random weights."""
-    model = BERT(3, 128, 4, 512, vocab_size, len(labels), max(window, 512), labels=labels)
+    model = BERT(
+        3,
+        128,
+        4,
+        512,
+        task.tokenizer.vocab_size,
+        len(task.labels),
+        max(task.window, 512),
+        labels=task.labels,
+        head=task.head,
+    )
     for block in model.encoder.blocks:
         kernel = block.attention.qkv.kernel
         kernel.assign_add(_neighbour_attention(model.config.d_model, model.config.n_heads))
