@@ -34,20 +34,20 @@ def tfbert_side(examples: list[spans.TaggedText]) -> tuple[int, float]:
     import numpy as np
 
     from tfbert import hardware
-    from tfbert.tasks import NER
-    from tfbert.training import recipe, run
+    from tfbert.training import recipe, start
     from tfbert.training.batches import Batcher
     from tfbert.training.step import TrainStep
 
     options = TrainOptions(data=DATA.value, model=MODEL.value, batch_size=BATCH_SIZE)
-    predictor, _ = run.set_up(NER, Splits(examples, examples, []), options)
+    predictor, _ = start.set_up("ner", Splits(examples, examples, []), options)
     task, batcher = predictor.task, Batcher(predictor.task)
     plan = recipe.plan(options, predictor.model.config, task, len(examples), batcher.count_tokens(examples))
-    step = TrainStep(predictor.model.copy(hardware.policy("auto")), task, plan)
+    step = TrainStep(predictor.model.copy(hardware.policy("auto")), task, plan, options)
     for epoch in range(2):
         started, tokens = time.perf_counter(), 0
-        for batch in batcher.epoch(examples, plan.rows, plan.width, np.random.default_rng(epoch)):  # packing is timed
-            float(step(batch, 0.1))
+        batches = batcher.epoch(examples, plan.rows, plan.width, np.random.default_rng(epoch))  # packing is timed
+        for number, (_, batch) in enumerate(batches):
+            float(step(batch, 0.1, number))
             tokens += int(np.count_nonzero(batch["sequence_ids"]))
     return tokens, time.perf_counter() - started
 

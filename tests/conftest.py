@@ -1,4 +1,7 @@
+import fcntl
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -35,34 +38,97 @@ def dslim():
 
 
 @pytest.fixture(scope="session")
-def english_run(tmp_path_factory):
-    """The folder of a tiny pretrained model, fine-tuned on the English sample with the default recipe."""
-    folder = tmp_path_factory.mktemp("english") / "run"
-    tfbert.train("ner", ROOT / "data/ner", model=TINY, output=folder)
-    return folder
-
-
-@pytest.fixture(scope="session")
-def chinese_run(tmp_path_factory):
-    """The folder of a scratch model with a CRF, trained on the Chinese sample."""
-    folder = tmp_path_factory.mktemp("chinese") / "run"
-    tfbert.train("ner", ROOT / "data/ner-zh", model="scratch", crf=True, output=folder)
-    return folder
-
-
-@pytest.fixture(scope="session")
 def squad():
     return tfbert.load("distilbert/distilbert-base-cased-distilled-squad")
 
 
 @pytest.fixture(scope="session")
-def qa_run(tmp_path_factory):
+def made_once(tmp_path_factory, worker_id):
+    """A folder that the first worker to need it fills, and that all of them share."""
+    base = tmp_path_factory.getbasetemp() if worker_id == "master" else tmp_path_factory.getbasetemp().parent
+
+    def made_once(name, make):
+        with open(base / f"{name}.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (base / name).exists():
+                make(base / name)
+        return base / name
+
+    return made_once
+
+
+@pytest.fixture(scope="session")
+def trained(made_once):
+    def trained(task, data, **options):
+        return made_once(data, lambda output: tfbert.train(task, ROOT / "data" / data, output=output, **options))
+
+    return trained
+
+
+@pytest.fixture(scope="session")
+def english_run(trained):
+    """The folder of a tiny pretrained model, fine-tuned on the English sample with the default recipe."""
+    return trained("ner", "ner", model=TINY)
+
+
+@pytest.fixture(scope="session")
+def chinese_run(trained):
+    """The folder of a scratch model with a CRF, trained on the Chinese sample."""
+    return trained("ner", "ner-zh", model="scratch", epochs=25)
+
+
+@pytest.fixture(scope="session")
+def qa_run(trained, tmp_path_factory):
     """The folder of a tiny model, trained on the QA sample with all three techniques."""
-    folder = tmp_path_factory.mktemp("qa")
-    (folder / "synonyms.txt").write_text("small, little\nmoney, cash\n")
-    techniques = dict(ensemble=3, self_distill=True, augment=True, synonyms=folder / "synonyms.txt")
-    tfbert.train("qa", ROOT / "data/qa", model=TINY, output=folder / "run", **techniques)
-    return folder / "run"
+    synonyms = tmp_path_factory.mktemp("qa") / "synonyms.txt"
+    synonyms.write_text("small, little\nmoney, cash\n")
+    return trained("qa", "qa", model=TINY, ensemble=3, self_distill=True, augment=True, synonyms=synonyms)
+
+
+@pytest.fixture(scope="session")
+def classifier_run(trained):
+    return trained("classifier", "classifier", model=TINY)
+
+
+@pytest.fixture(scope="session")
+def mlm_run(trained):
+    return trained("mlm", "mlm", model=TINY, epochs=3, ensemble=2)
+
+
+@pytest.fixture(scope="session")
+def micro(made_once):
+    """The folder of a random model of one layer without dropout, which compiles in a moment."""
+
+    def make(folder):
+        tokenizer = tfbert.Tokenizer.train(path.read_text() for path in ROOT.glob("data/*/train.*"))
+        tfbert.BERT(1, 32, 2, 32, tokenizer.vocab_size, drop_rate=0).save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+
+    return made_once("micro", make)
+
+
+def small(name, family, folder):
+    """A random tagger of one layer, with a real vocabulary."""
+    tokenizer = tfbert.Tokenizer.from_pretrained(name)
+    shape = dict(type_vocab_size=1, pad_id=1, positions="learned", labels=("O", "B-X", "I-X"), family=family)
+    model = tfbert.BERT(1, 8, 2, 8, tokenizer.vocab_size, 3, **shape)
+    model.head.bias.assign([0, 1, 0])
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
+@pytest.fixture(scope="session")
+def small_roberta(made_once):
+    return made_once("roberta", lambda folder: small("FacebookAI/roberta-base", "roberta", folder))
+
+
+@pytest.fixture(scope="session")
+def small_xlm_roberta(made_once):
+    return made_once("xlm-roberta", lambda folder: small("FacebookAI/xlm-roberta-base", "xlm-roberta", folder))
+
+
+def python(*arguments, **kwargs):
+    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **kwargs)
 
 
 @pytest.fixture

@@ -4,13 +4,9 @@ import subprocess
 import sys
 
 import pytest
-from conftest import ROOT, TINY
+from conftest import ROOT, TINY, python
 
 from tfbert.cli import main
-
-
-def python(*arguments, **kwargs):
-    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **kwargs)
 
 
 def test_train_ner_script(tmp_path):
@@ -38,6 +34,8 @@ def test_train_ner_script(tmp_path):
         (["train", "pos", "--data=x"], 2, "no task 'pos'"),
         (["train", "ner", "--data=nowhere.txt"], 2, "Cannot read nowhere.txt"),
         (["predict", "--model=m", "--precision=int4"], 2, "must be one of"),
+        (["inspect", f"--data={ROOT}/data/ner"], 0, "183 examples"),
+        (["train", "classifier", f"--data={ROOT}/data/ner"], 2, "train.txt"),
         (["serve"], 2, "no command 'serve'"),
     ],
 )
@@ -89,7 +87,7 @@ def test_evaluate_and_export(english_run, tmp_path, capsys):
 def test_train_qa_script_and_predict(tmp_path, write, capsys):
     done = python(ROOT / "train_qa.py", f"--data={ROOT / 'data/qa-zh'}", "--model=scratch", "--epochs=1", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert "on 6 questions" in done.stdout
+    assert "on 6 questions" in done.stdout and ".cc" not in done.stderr
     record = {"question": "书店在哪里？", "context": "李娜在成都开了一家书店"}
     path = write(json.dumps(record), "questions.json")
     assert main(["predict", f"--model={tmp_path / 'runs/qa-qa-zh'}", f"--input={path}", "--top_k=5"]) == 0

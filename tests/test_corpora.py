@@ -109,9 +109,8 @@ def test_json_lines(read):
         (json_line("Ana Bo Cy", (0, 6, "PER"), (4, 9, "PER")), ":1: .* overlap"),
         (json_line("Ana", (0, 4, "PER")), ":1: the offsets"),
         (json_line("Ana", (0, float("nan"), "PER")), ":1: .* is not an entity"),
-        ("[\n" + json_line("Ana") + "]", ":1: not valid JSON"),
         (json_line("a") + '{"text": \n', ":2: not valid JSON"),
-        ('{"text": "Ana", "label": [[0, 3, "PER"]]}', ":1: a line must have the form"),
+        (json_line("a") + '{"text": "Ana"}', ":2: a record must have the form"),
         pytest.param(json_line("a" * (MAX_TEXT_CHARS + 1)), "over the limit", id="too long"),
     ],
 )
@@ -141,6 +140,9 @@ def test_any_file_gives_examples_or_a_message(read, parts):
         ("conll2003/test.txt", 3453, 5648),
         ("resume/test.char.bmes", 477, 1630),
         ("wnut17/emerging.test.annotated", 1287, 1079),
+        ("wnut17/wnut17train.conll", 3394, 1975),
+        ("wnut17/emerging.dev.conll", 1009, 836),
+        ("cluener/dev.json", 1343, 3072),
         ("uner/en_pud-ud-test.iob2", 1000, 1075),
     ],
 )

@@ -5,22 +5,22 @@ import json
 import numpy as np
 import pytest
 import tensorflow as tf
-from conftest import ROOT, TINY
+from conftest import ROOT
 
 import tfbert
 from tfbert.config import TrainOptions
 from tfbert.corpora import splits
-from tfbert.tasks import TASKS
-from tfbert.training import ensemble, recipe, run
+from tfbert.training import ensemble, recipe
 from tfbert.training.batches import Batcher
+from tfbert.training.start import set_up
 from tfbert.training.step import TrainStep
 
 
 @pytest.fixture(params=["ner", "qa"])
-def start(request):
-    options = TrainOptions(data=ROOT / "data" / request.param, model="scratch", ensemble=2, limit=12)
+def start(request, micro):
+    options = TrainOptions(data=ROOT / "data" / request.param, model=micro, ensemble=2, limit=12)
     data = splits.read(request.param, options)
-    return run.set_up(TASKS[request.param], data, options)[0], data.train, options
+    return set_up(request.param, data, options)[0], data.train, options
 
 
 def test_the_last_k_snapshots_count_by_their_scores(start):
@@ -51,16 +51,14 @@ def test_a_plain_mean_and_the_papers_weights(squad):
 
 
 def test_distillation_adds_the_cross_entropy_with_each_examples_own_teacher(start):
-    predictor, examples, _ = start
+    predictor, examples, options = start
     model, task = predictor.model, predictor.task
     model.head.kernel.assign(model.head.kernel * 20)
-    for layer in model._flatten_layers():
-        layer.rate = 0  # no dropout
-    step, batcher = TrainStep(model, task, recipe.Recipe(1, 8, 0, 0, 1, 384, 0)), Batcher(task)
+    step, batcher = TrainStep(model, task, recipe.Recipe(1, 8, 0, 0, 1, 384, 0), options), Batcher(task)
     outputs = batcher.outputs(examples, 1, 384, step.soft_outputs)
     batch = batcher.pack(examples[::-1], 384, dict(zip(map(id, examples[1:]), outputs[1:], strict=True)))
     gradients = tf.function(step.gradients, autograph=False)
-    (plain, plain_gradients), (taught, taught_gradients) = (gradients(batch, tf.constant(w)) for w in (0.0, 0.5))
+    (plain, plain_gradients, _), (taught, taught_gradients, _) = (gradients(batch, tf.constant(w)) for w in (0.0, 0.5))
 
     # The student is its own teacher, so the extra loss is the teacher's entropy, and it has no gradient.
     entropy = count = 0
@@ -79,15 +77,16 @@ def test_the_teachers_weight_rises_from_a_tenth():
 
 
 @pytest.mark.parametrize("mean_f1, kept", [(51, "the mean of the weights"), (50, "epoch 2")])
-def test_the_mean_of_the_weights_is_kept_only_when_it_wins(tmp_path, monkeypatch, mean_f1, kept):
+def test_the_mean_of_the_weights_is_kept_only_when_it_wins(tmp_path, micro, monkeypatch, mean_f1, kept):
     heads, calibrate, f1 = [], tfbert.Predictor.calibrate, iter([50, 50, 99, mean_f1])
 
     def scripted(self, examples):
         heads.append(self.model.head.kernel.numpy() if hasattr(self.model, "head") else None)
-        return calibrate(self, examples) | {"f1": next(f1)}
+        scores, results = calibrate(self, examples)
+        return scores | {"f1": next(f1)}, results
 
     monkeypatch.setattr(tfbert.Predictor, "calibrate", scripted)
-    options = dict(model=TINY, epochs=2, limit=30, ensemble=2, self_distill=True)
+    options = dict(model=micro, epochs=2, limit=30, ensemble=2, self_distill=True)
     head = tfbert.train("ner", ROOT / "data/ner", output=tmp_path, **options).model.head.kernel
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert (metrics["kept"], metrics["ensemble"]["dev"]["f1"]) == (kept, 99)

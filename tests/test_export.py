@@ -1,63 +1,70 @@
 import json
 import re
-import subprocess
-import sys
 
+import numpy as np
 import pytest
 import tensorflow as tf
-from conftest import ROOT
+from conftest import ROOT, TINY, python
 from tensorflow.core.protobuf import saved_model_pb2
 
 import tfbert
 from tfbert.config import MAX_TEXT_CHARS
 
-TEXTS = ["🎉 Maria Rossi flew to the U.S. from Zürich.", "", "王芳在北京大学教书。", "\u200b", "We saw Oslo. " * 60]
+TEXTS = ["🎉 Maria Rossi [MASK] to the U.S. from Zürich.", "", "王芳在北京大学教书。", "\u200b", "We saw Oslo. " * 160]
 ALLOWED_OPS = set(re.sub("#.*", "", (ROOT / "tests/serving_ops.txt").read_text()).split())
+MODELS = {
+    "ner": lambda get: tfbert.load(get("english_run")),
+    "crf": lambda get: tfbert.load(get("chinese_run")),
+    "qa": lambda get: tfbert.load(get("qa_run")),
+    "classifier": lambda get: tfbert.load(get("classifier_run")),
+    "mlm": lambda get: tfbert.load(get("mlm_run"), task="mlm"),
+    "embedding": lambda get: tfbert.load(TINY),
+    "roberta tagger": lambda get: tfbert.load(get("small_roberta")),
+    "xlm-roberta tokens": lambda get: tfbert.load(get("small_xlm_roberta"), pooling="tokens"),
+}
 
 
-PAIRS = [(question, text) for question in ("Who flew?", "", "Where " * 400) for text in TEXTS]
-
-
-@pytest.fixture(scope="module", params=["english_run", "chinese_run", "dslim", "qa_run", "squad"])
+@pytest.fixture(scope="module", params=MODELS)
 def exported(request, tmp_path_factory):
-    source = request.getfixturevalue(request.param)
-    model = source if isinstance(source, tfbert.Predictor) else tfbert.load(source)
+    model = MODELS[request.param](request.getfixturevalue)
     return model, model.export(tmp_path_factory.mktemp("serving"))
 
 
 def test_a_session_gives_what_predict_gives(exported):
     model, path = exported
-    names = model.task.input_names
-    if model.task.name == "ner":
-        inputs, first_column = [(text,) for text in TEXTS], "labels"
-        expected = [[(e.label, e.start, e.end, e.score) for e in found] for found in model.predict(inputs)]
-    else:
-        inputs, first_column = PAIRS, "answers"
-        expected = model.predict(inputs, top_k=3)
-    assert any(expected)
-    expected = [[(*item[:3], pytest.approx(item[3], abs=1e-4)) for item in found] for found in expected]
-
-    good = [[text.encode() for text in strings] for strings in inputs]
+    names = model.task.required_names
+    good = [(question, text)[-len(names) :] for question in ("Who flew?", "", "Where " * 400) for text in TEXTS]
     bad = [[text] * len(names) for text in (b"\xff\xfe\xc3", b"a" * (MAX_TEXT_CHARS + 1))]
-    batches = good, good + bad, [[b""] * len(names)], []
-    request = json.dumps([{name: [row[i].hex() for row in rows] for i, name in enumerate(names)} for rows in batches])
-    command = [sys.executable, ROOT / "tests/session_client.py", path]
-    done = subprocess.run(command, input=request, capture_output=True, text=True)
+    encoded = [[text.encode() for text in strings] for strings in good]
+    batches = encoded, encoded + bad, [[b""] * len(names)], []
+    request = [{name: [row[i].hex() for row in rows] for i, name in enumerate(names)} for rows in batches]
+    ids = [[model.task.tokenizer.cls_id, 9, 8], [5, -1, 10**9]]
+    done = python(ROOT / "tests/session_client.py", path, input=json.dumps({"batches": request, "ids": ids}))
     assert done.returncode == 0, done.stderr
-    clean, mixed, empty, nothing = json.loads(done.stdout)
+    (clean, mixed, empty, nothing), from_ids = json.loads(done.stdout)
 
-    most = 3 if model.task.name == "qa" else None
-    for outputs, rows in (clean, expected), (mixed, expected + [[], []]), (empty, [[]]), (nothing, []):
-        columns = zip(*(outputs[name] for name in ("count", first_column, "starts", "ends", "scores")), strict=True)
-        assert [list(zip(*row, strict=True))[:count][:most] for count, *row in columns] == rows
-    assert mixed["too_long"] == [False] * (len(good) + 1) + [True]
+    expected = [row for row, _ in model._rows(good + [("",) * len(names)])]
+    assert any(row.get("count", 1) for row in expected)
+    for outputs, rows in (clean, expected[:-1]), (mixed, expected + expected[-1:]), (empty, expected[-1:]):
+        for i, row in enumerate(rows[: len(good)]):
+            for name, value in row.items():
+                served = np.array(outputs[name][i])
+                if "count" in row and served.ndim:
+                    served, value = served[: row["count"]], value[: row["count"]]
+                if served.dtype.kind == "U":
+                    assert served.tolist() == np.vectorize(bytes.decode, [object])(value).tolist()
+                elif served.size:
+                    np.testing.assert_allclose(served, value, atol=1e-4, err_msg=name)
+    assert mixed["too_long"] == [False] * (len(good) + 1) + [True] and nothing["too_long"] == []
+    assert from_ids["valid"] == [True, False]
+    np.testing.assert_allclose(from_ids["logits"][0], model.model(np.array(ids[:1]))[0], atol=1e-4)
 
 
 def test_one_copy_of_the_weights(exported):
-    tagger, path = exported
-    weights = 4 * tagger.model.count_params()
+    model, path = exported
+    weights = sum(4 * np.prod(weight.shape) for weight in model.model.weights)
     assert weights < sum(file.stat().st_size for file in (path / "variables").iterdir()) < weights + 50_000
-    assert (path / "saved_model.pb").stat().st_size < 6_000_000
+    assert (path / "saved_model.pb").stat().st_size < 7_000_000
 
 
 def test_only_ops_that_the_server_has(exported):
@@ -66,6 +73,13 @@ def test_only_ops_that_the_server_has(exported):
     nodes = [*graph.graph_def.node, *(node for function in functions for node in function.node_def)]
     assert {node.op for node in nodes} - ALLOWED_OPS == set()
     assert not any(item.attr["_XlaMustCompile"].b for item in [*nodes, *functions])
+
+
+def test_warm_up_requests_name_the_inputs(exported):
+    model, path = exported
+    requests = list(tf.data.TFRecordDataset(str(path / "assets.extra/tf_serving_warmup_requests")).as_numpy_iterator())
+    assert len(requests) == 2
+    assert all(name.encode() in request for request in requests for name in model.task.required_names)
 
 
 def test_versions_count_up_and_are_float32_whatever_the_precision(english_run, tmp_path):
@@ -77,3 +91,10 @@ def test_versions_count_up_and_are_float32_whatever_the_precision(english_run, t
     (exact,), (rough,) = tfbert.load(english_run).predict(TEXTS[:1]), fast.predict(TEXTS[:1])
     assert served["scores"][0].numpy().tolist() == pytest.approx([e.score for e in exact], abs=1e-6)
     assert rough != exact and [e[:4] for e in rough] == [e[:4] for e in exact]
+
+
+def test_other_peoples_folders_are_left_alone(english_run, write, tmp_path):
+    write("mine", "thesis.tex")
+    with pytest.raises(tfbert.UserError, match="other things than numbered exports"):
+        tfbert.load(english_run).export(tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]

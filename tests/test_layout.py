@@ -8,13 +8,14 @@ from conftest import ROOT
 LEVELS = [
     {"__main__"},
     {"cli"},
+    {"inspection", "outputs"},
     {"training"},
     {"predictor"},
     {"export"},
     {"tasks"},
     {"model", "pretrained"},
     {"layers", "kernels", "text", "hardware"},
-    {"corpora", "metrics", "config", "folders", "scripts", "errors"},  # no TensorFlow
+    {"corpora", "metrics", "config", "folders", "scripts", "errors", "display"},  # no TensorFlow
 ]
 FILES = [path for path in sorted((ROOT / "tfbert").rglob("*.py")) if path != ROOT / "tfbert/__init__.py"]
 

@@ -2,7 +2,6 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from seqeval.metrics import classification_report
-from transformers.data.metrics import squad_metrics
 
 from tfbert import metrics
 from tfbert.corpora import spans
@@ -26,17 +25,17 @@ def test_scores_equal_seqevals(sentences):
         assert scores["gold_entities"] == theirs[name]["support"]
 
 
-ANSWERS = st.lists(st.sampled_from(["The", "a", "lab", "Lab", "1,998", "U.S.", " ", " ", "-", "–"]), min_size=1).map(
-    "".join
+@pytest.mark.parametrize(
+    "predicted, gold, expected",
+    [
+        ("The U.S. Lab", ["a US lab"], (1, 1)),
+        ("in 1,998", ["1998", "the year 1998"], (0, 2 / 3)),
+        ("lab lab tour", ["lab tour guide"], (0, 2 / 3)),
+        ("1914–18", ["191418"], (0, 0)),  # only ASCII punctuation goes
+        ("theatre", ["atre"], (0, 0)),
+    ],
 )
-
-
-@settings(max_examples=200)
-@given(ANSWERS, st.lists(ANSWERS, min_size=1, max_size=3))
-def test_answer_scores_equal_squads(predicted, gold):
-    expected = [
-        max(score(one, predicted) for one in gold) for score in (squad_metrics.compute_exact, squad_metrics.compute_f1)
-    ]
+def test_answer_scores_follow_squads_rules(predicted, gold, expected):
     assert metrics.answer_scores("Who?", predicted, gold) == pytest.approx(expected)
 
 

@@ -45,11 +45,12 @@ def test_head_rows_are_matched_by_name(folder):
     np.testing.assert_array_equal(head.kernel.numpy()[:, [2, 3, 0]], stored.kernel)
 
 
-def test_a_sentence_classifier_is_not_taken_for_a_tagger(folder):
-    edit_json(folder / "config.json", architectures=["BertForSequenceClassification"])
-    assert tfbert.BERT.from_pretrained(folder).head is None
-    with pytest.raises(UserError, match="has no head"):
-        tfbert.load(folder)
+def test_a_head_of_another_kind_starts_afresh(folder):
+    model = tfbert.BERT.from_pretrained(folder, labels=LABELS, head="class")
+    assert model.head.bias.numpy().tolist() == [0, 0, 0]
+    np.testing.assert_array_equal(model.pooler.kernel, np.eye(8))  # so the head is one new layer, not two
+    with pytest.raises(UserError, match="has no head for the task mlm"):
+        tfbert.load(folder, task="mlm")
 
 
 @pytest.mark.parametrize(
@@ -65,7 +66,7 @@ def test_a_sentence_classifier_is_not_taken_for_a_tagger(folder):
         (lambda f: edit_weights(f, {"bert.embeddings.LayerNorm.bias": None}), "embeddings.LayerNorm.bias is missing"),
         (lambda f: edit_weights(f, {"classifier.bias": None}), "classifier.bias is missing"),
         (lambda f: edit_weights(f, {"bert.adapter.weight": np.ones(2)}), "left over, such as adapter.weight"),
-        (lambda f: (f / "vocab.txt").unlink(), "no WordPiece vocabulary"),
+        (lambda f: (f / "vocab.txt").unlink(), "has no vocabulary"),
         (lambda f: (f / "vocab.txt").write_text("[UNK]\n[CLS]\n[SEP]\na\nb\nc\nd\n"), "vectors for only 6"),
         (lambda f: edit_json(f / "added_tokens.json", covid=6), "adds tokens.*covid"),
         (lambda f: edit_json(f / "tokenizer_config.json", tokenizer_class="BertJapaneseTokenizer"), "unsupported tok"),

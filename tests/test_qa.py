@@ -155,6 +155,7 @@ def test_every_layout_gives_the_same_questions(read):
         "\ufeff" + json.dumps(nested, indent=2),
         "\r\n\r\n".join(lines),
         f"[{','.join(lines)}]",
+        "Question;Context;Answer;Answer start\nWho left?;Ana met Bo. Bo left.;Bo;12\nWho left?;Ana met Bo. Bo left.;;",
     ):
         assert read(content) == expected
     assert read(flat()) == expected[:1]
@@ -176,12 +177,13 @@ def test_a_wrong_start_moves_and_a_missing_answer_is_scored_but_not_trained_on(r
     "content, message",
     [
         ("", "holds no questions"),
-        ("Ana B-PER\n", "neither SQuAD's JSON nor JSON Lines"),
+        ("Ana B-PER\n", "neither SQuAD's JSON nor a table"),
         ('{"data": [{"paragraphs": [{}', "line 1 column"),
         (flat() + "\n{}\n", ':2: there must be a "question"'),
         (flat() + "\n" + flat(start=[None]), ":2: an answer needs"),
+        ("question,context,answer\nWho?,Bo met Bo.,Bo", ":2: .* more than once"),
         ('{"question": "a", "context": "b"}', '"answers" must have the form'),
-        ('{"data": [{"paragraphs": [{"context": "a"}]}]}', r"data\[0\].paragraphs\[0\].qas must be a list"),
+        ('{"data": [{"paragraphs": [{"context": "a"}]}]}', r"item 1: paragraphs\[0\].qas must be a list"),
     ],
 )
 def test_a_bad_file_is_explained(read, content, message):

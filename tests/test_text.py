@@ -20,7 +20,7 @@ def uncased():
 
 
 @pytest.fixture(scope="module")
-def trained():
+def learned():
     return tfbert.Tokenizer.train(["The lab is in Zürich, near the lake.", "他在北京大学读书。"] * 5 + ["in"] * 9)
 
 
@@ -33,18 +33,18 @@ def test_a_stripped_accent_stays_with_its_letter(uncased):
     assert pieces(uncased, "Jose\u0301 met\u200b Zoe\u0308") == ["Jose\u0301", "met", "Zoe\u0308"]
 
 
-def test_a_typed_special_token_is_ordinary_text(cased, trained):
-    for tokenizer in cased, trained:
+def test_a_typed_special_token_is_ordinary_text(cased, learned):
+    for tokenizer in cased, learned:
         assert tokenizer.sep_id not in tokenizer.tokenize(["a [SEP] b"]).ids.values
 
 
-def test_a_trained_vocabulary_serves_both_languages(trained, tmp_path):
+def test_a_trained_vocabulary_serves_both_languages(learned, tmp_path):
     text = "🎉 in,北京 ü"
-    assert pieces(trained, text) == ["🎉", "in", ",", "北", "京", "ü"]
-    assert "".join(pieces(trained, "Zürichsee")) == "Zürichsee"
-    ids = trained.tokenize([text]).ids.to_list()
-    assert [i == trained.unk_id for i in ids[0]] == [True] + [False] * 5
-    trained.save_pretrained(tmp_path)
+    assert pieces(learned, text) == ["🎉", "in", ",", "北", "京", "ü"]
+    assert "".join(pieces(learned, "Zürichsee")) == "Zürichsee"
+    ids = learned.tokenize([text]).ids.to_list()
+    assert [i == learned.unk_id for i in ids[0]] == [True] + [False] * 5
+    learned.save_pretrained(tmp_path)
     assert tfbert.Tokenizer.from_pretrained(tmp_path).tokenize([text]).ids.to_list() == ids
 
 
@@ -53,8 +53,8 @@ def test_each_piece_of_an_unspaced_script_can_begin_an_entity(cased):
 
 
 @given(texts=st.lists(st.text(st.characters() | st.sampled_from("ab é.\u0301中\ud800▁")), max_size=4))
-def test_offsets_cover_every_letter_in_order_whatever_the_neighbours(cased, uncased, trained, texts):
-    for tokenizer in cased, uncased, trained:
+def test_offsets_cover_every_letter_in_order_whatever_the_neighbours(cased, uncased, learned, texts):
+    for tokenizer in cased, uncased, learned:
         together = tokenizer.tokenize(texts)
         for text, starts, ends in zip(texts, together.starts.to_list(), together.ends.to_list(), strict=True):
             assert starts == sorted(starts)
@@ -67,7 +67,7 @@ def test_offsets_cover_every_letter_in_order_whatever_the_neighbours(cased, unca
 @given(lengths=st.lists(st.integers(0, 60), max_size=5), size=st.integers(3, 20), overlap=st.integers(0, 25))
 def test_windows_lose_nothing(cased, lengths, size, overlap):
     ids = tf.RaggedTensor.from_row_lengths(tf.range(sum(lengths)) + 1000, tf.constant(lengths, tf.int64))
-    cut = windows.split(cased, Tokens(ids, ids, ids, ids), size, overlap)
+    cut = windows.split(cased, Tokens(*[ids] * 5), size, overlap)
     np.testing.assert_array_equal(tf.gather(cut.ids.values, cut.best_position), ids.values)
     np.testing.assert_array_equal(tf.gather(cut.token, cut.best_position), range(sum(lengths)))
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import torch
-from conftest import ROOT, TINY
+from conftest import ROOT
 
 import tfbert
 from tfbert import UserError
@@ -14,6 +14,7 @@ from tfbert.corpora import ner
 from tfbert.tasks import NER
 from tfbert.training import optimizer, recipe
 from tfbert.training.batches import Batcher
+from tfbert.training.frozen import Frozen
 from tfbert.training.step import TrainStep
 
 SAMPLE = ROOT / "data/ner"
@@ -29,7 +30,7 @@ def tokenizer():
 
 def small_step(tokenizer, crf=None, **kwargs):
     model = tfbert.BERT(2, 64, 2, 64, tokenizer.vocab_size, len(LABELS), drop_rate=0, positions="learned", **kwargs)
-    return TrainStep(model, NER(tokenizer, LABELS, 48, crf=crf), RECIPE)
+    return TrainStep(model, NER(tokenizer, LABELS, 48, crf=crf), RECIPE, TrainOptions(data="."))
 
 
 @pytest.mark.parametrize("crf", [None, np.random.default_rng(0).normal(size=(8, 7))], ids=["softmax", "crf"])
@@ -45,7 +46,7 @@ def test_packed_rows_equal_one_example_a_row(tokenizer, crf):
     in_order = np.concatenate([logits[packed["sequence_ids"] == i + 1] for i in range(len(padded["targets"]))])
     np.testing.assert_allclose(in_order, step.model(padded["token_ids"])[padded["token_ids"] > 0], atol=1e-5)
 
-    loss, gradients = tf.function(step.gradients, jit_compile=True, autograph=False)(packed)
+    loss, gradients, _ = tf.function(step.gradients, jit_compile=True, autograph=False)(packed)
     with tf.GradientTape() as tape:  # no packing, no XLA, no hand-written gradients
         total, count = step.task.loss(step.model(padded["token_ids"]), padded["targets"], padded)
         expected = total / count
@@ -58,7 +59,7 @@ def test_packed_rows_equal_one_example_a_row(tokenizer, crf):
 def test_every_precision_learns_and_compiles_once(tokenizer, dtype):
     step = small_step(tokenizer, dtype=dtype)
     batcher, rng = Batcher(step.task), np.random.default_rng(0)
-    losses = [float(step(batch, 0.03)) for _ in range(30) for batch in batcher.epoch(EXAMPLES[:9], 2, 48, rng)]
+    losses = [float(step(batch, 0.03, i)) for i in range(30) for _, batch in batcher.epoch(EXAMPLES[:9], 2, 48, rng)]
     assert np.mean(losses[-5:]) < losses[0] / 4
     assert step.compiled.experimental_get_tracing_count() == 1
 
@@ -67,14 +68,14 @@ def test_a_float16_overflow_skips_the_update(tokenizer):
     step = small_step(tokenizer, dtype="mixed_float16")
     step.loss_scale.assign(2.0**40)
     before = step.model.get_weights()
-    step(Batcher(step.task).pack(EXAMPLES[:2], 48), 0.1)
+    step(Batcher(step.task).pack(EXAMPLES[:2], 48), 0.1, 0)
     assert float(step.loss_scale) == 2.0**39
     np.testing.assert_equal(step.model.get_weights(), before)
 
 
 def test_an_epoch_holds_every_label_once(tokenizer):
     batcher = Batcher(NER(tokenizer, LABELS, 128))
-    targets = np.array([batch["targets"] for batch in batcher.epoch(EXAMPLES, 7, 128, np.random.default_rng(0))])
+    targets = np.array([batch["targets"] for _, batch in batcher.epoch(EXAMPLES, 7, 128, np.random.default_rng(0))])
     assert np.isin(targets, [1, 3, 5]).sum() == sum(len(example.spans) for example in EXAMPLES)
 
 
@@ -139,16 +140,19 @@ def test_the_crf_is_learned_and_stored(chinese_run):
     assert task.crf[task.labels.index("B-PER"), task.labels.index("I-PER")] > 0.01
 
 
-def quick(output, data=SAMPLE, **options):
-    return tfbert.train("ner", data, output=output, **dict(model=TINY, epochs=1, limit=30) | options)
+@pytest.fixture
+def quick(micro):
+    defaults = dict(model=micro, epochs=1, limit=30)
+    return lambda output, data=SAMPLE, **options: tfbert.train("ner", data, output=output, **defaults | options)
 
 
-def test_a_worse_later_epoch_is_not_kept(tmp_path, monkeypatch):
+def test_a_worse_later_epoch_is_not_kept(quick, tmp_path, monkeypatch):
     heads, score = [], tfbert.Predictor.calibrate
 
     def falling(self, examples):
         heads.append(self.model.head.kernel.numpy())
-        return score(self, examples) | {"f1": 100 - len(heads)}
+        scores, results = score(self, examples)
+        return scores | {"f1": 100 - len(heads)}, results
 
     monkeypatch.setattr(tfbert.Predictor, "calibrate", falling)
     kept = quick(tmp_path, epochs=2).model.head.kernel
@@ -156,21 +160,26 @@ def test_a_worse_later_epoch_is_not_kept(tmp_path, monkeypatch):
     assert np.array_equal(kept, heads[0]) and not np.array_equal(kept, heads[1])
 
 
-@pytest.mark.parametrize("model", [TINY, "scratch"])
-def test_the_same_seed_gives_the_same_weights(tmp_path, model):
+def test_the_same_seed_gives_the_same_weights(quick, tmp_path):
     for name, seed in ("a", 1), ("b", 1), ("c", 2):
-        quick(tmp_path / name, model=model, seed=seed)
+        quick(tmp_path / name, model="scratch", crf=False, seed=seed)
     a, b, c = ((tmp_path / name / "model.safetensors").read_bytes() for name in "abc")
     assert a == b != c
 
 
-def test_a_frozen_encoder_stays_as_it_was(tmp_path, english_run):
-    before, after = tfbert.load(english_run).model, quick(tmp_path, model=english_run, freeze_encoder=True).model
-    same = [np.array_equal(a, b) for a, b in zip(before.get_weights(), after.get_weights(), strict=True)]
+def test_a_frozen_encoder_stays_as_it_was_and_reads_each_row_once(quick, tmp_path, english_run, monkeypatch):
+    stored, put = [], Frozen._put
+    monkeypatch.setattr(Frozen, "_put", lambda self, key, states: stored.append(key) or put(self, key, states))
+    before, after = tfbert.load(english_run), quick(tmp_path, model=english_run, freeze_encoder=True, epochs=3)
+    same = [np.array_equal(a, b) for a, b in zip(before.model.get_weights(), after.model.get_weights(), strict=True)]
     assert same == [True] * (len(same) - 2) + [False] * 2
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    assert len(stored) == metrics["epochs"][0]["step"] + 1  # and one chunk of dev
+    assert metrics["epochs"][0]["loss"] < 0.5  # the stored states are those that the head was trained on
+    assert after.evaluate(SAMPLE / "dev.txt") == metrics["dev"]
 
 
-def test_a_model_is_replaced_only_when_asked(tmp_path, chinese_run, caplog):
+def test_a_model_is_replaced_only_when_asked(quick, tmp_path, chinese_run, caplog):
     tfbert.load(chinese_run).save(tmp_path)
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(UserError, match="already holds a model"):
@@ -182,7 +191,7 @@ def test_a_model_is_replaced_only_when_asked(tmp_path, chinese_run, caplog):
     assert (tmp_path / "notes.txt").exists() and not (tmp_path / "spiece.model").exists()
 
 
-def test_other_peoples_files_are_never_replaced(tmp_path):
+def test_other_peoples_files_are_never_replaced(quick, tmp_path):
     (tmp_path / "config.json").write_text("{}")
     with pytest.raises(UserError, match="files that tfbert did not write"):
         quick(tmp_path, overwrite=True)
@@ -196,11 +205,11 @@ def test_other_peoples_files_are_never_replaced(tmp_path):
         ({"learning_rate": 1e30, "epochs": 2}, "The loss is nan.*--learning_rate"),
     ],
 )
-def test_bad_options(tmp_path, options, message):
+def test_bad_options(quick, tmp_path, options, message):
     with pytest.raises(UserError, match=message):
         quick(tmp_path, **options)
 
 
-def test_data_without_entities(tmp_path, write):
+def test_data_without_entities(quick, tmp_path, write):
     with pytest.raises(UserError, match="hold no entity"):
         quick(tmp_path / "run", write("a O\n\nb O\n\nc O\n"))

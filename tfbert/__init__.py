@@ -8,21 +8,26 @@ if TYPE_CHECKING:
     from tfbert.corpora.qa import Answer
     from tfbert.corpora.spans import Entity
     from tfbert.errors import UserError
+    from tfbert.inspection import inspect
     from tfbert.model import BERT
     from tfbert.predictor import Predictor, load
+    from tfbert.tasks.classification import Classification
     from tfbert.text.tokenizer import Tokenizer
     from tfbert.training import train
 
-__all__ = ["BERT", "Answer", "Entity", "Predictor", "Tokenizer", "UserError", "layers", "load", "train"]
+__all__ = ["BERT", "Answer", "Classification", "Entity", "Predictor", "Tokenizer", "UserError"]
+__all__ += ["inspect", "layers", "load", "train"]
 
 # Imported on first use: TensorFlow takes seconds to load, and `--help` should not wait for it.
 _HOMES = {
     "Answer": "corpora.qa",
     "BERT": "model",
+    "Classification": "tasks.classification",
     "Entity": "corpora.spans",
     "Predictor": "predictor",
     "Tokenizer": "text.tokenizer",
     "UserError": "errors",
+    "inspect": "inspection",
     "load": "predictor",
     "train": "training",
 }

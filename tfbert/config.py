@@ -9,6 +9,9 @@ from tfbert.errors import UserError
 
 MAX_TEXT_CHARS = 2_000_000
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
+POOLINGS = ("mean", "cls", "max", "tokens")
+# A tag for each token; the start and end of a span; a class for the whole text; the piece that a mask hides.
+HEADS = ("tags", "span", "class", "words")
 SCRATCH = "scratch"
 SPAN_LABELS = ("start", "end")
 
@@ -31,7 +34,9 @@ class BertConfig:
     pad_id: int = 0
     norm_epsilon: float = 1e-12
     labels: tuple[str, ...] | None = None  # a name for each of the head's outputs
-    head: str = "tags"  # what those outputs mean: a tag for each token, or the start and end of a "span"
+    head: str = "tags"  # one of HEADS
+    multi_label: bool = False  # whether the classes are independent, with a sigmoid for each
+    pooler_activation: str = "tanh"  # between [CLS] and a "class" head
     family: str = "bert"  # whose names the weights get when they are saved
 
     def __post_init__(self) -> None:
@@ -43,6 +48,10 @@ class BertConfig:
             raise UserError(f"drop_rate must be at least 0 and below 1, not {self.drop_rate}.")
         if self.positions not in ("sinusoidal", "learned"):
             raise UserError(f"positions must be 'sinusoidal' or 'learned', not {self.positions!r}.")
+        if self.head not in HEADS:
+            raise UserError(f"head must be one of {', '.join(HEADS)}, not {self.head!r}.")
+        if self.head != "tags" and (self.head == "words") != (self.target_vocab_size is None):
+            raise UserError(f"head={self.head!r} does not go with target_vocab_size={self.target_vocab_size}.")
         if self.labels is not None:
             object.__setattr__(self, "labels", tuple(self.labels))  # JSON gives a list
             if len(self.labels) != self.target_vocab_size:
@@ -67,10 +76,12 @@ class Options:
                 raise UserError(f"--{spec.name} is needed. {spec.metadata['help']}")
             if value is not None and least is not None and value < least:
                 raise UserError(f"--{spec.name} must be at least {least}, not {value}.")
-            if choices:
+            if choices and value is not None:
                 check_choice(spec.name, value, choices)
 
     def check_task(self, task: str) -> None:
+        if task == "mlm" and getattr(self, "self_distill", False):
+            raise UserError("--self_distill is not for the task mlm, which hides other words in each epoch.")
         for spec in fields(self):
             if spec.metadata["task"] not in ("", task) and getattr(self, spec.name) != spec.default:
                 raise UserError(f"--{spec.name} is for the task {spec.metadata['task']}, not {task}.")
@@ -86,6 +97,15 @@ class ReadOptions(FileOptions):
     """How to read a labelled file."""
 
     tag_column: int | None = option(None, "which column holds the tags, from 1. Default: by content.", 1, task="ner")
+    offsets: str = option("auto", "what spans count in.", choices=("auto", "code_points", "utf16"), task="ner")
+    text_column: str | None = option(None, "the text's column, by name or from 1.", task="classifier")
+    pair_column: str | None = option(None, "the column of the second text of a pair.", task="classifier")
+    label_column: str | None = option(None, "the label's column.", task="classifier")
+    labels: str | None = option(None, "The names of labels that the file gives as numbers, from 0: O,B-PER,I-PER.")
+
+    @property
+    def label_names(self) -> list[str]:
+        return [name.strip() for name in self.labels.split(",")] if self.labels else []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,11 +128,15 @@ class TrainOptions(ReadOptions):
     precision: str = option("auto", "The number format to compute in.", choices=PRECISIONS)
     freeze_encoder: bool = option(False, "Train the head alone.")
     crf: bool | None = option(None, "learn the transitions between tags too. Default: only from scratch.", task="ner")
+    class_weights: str = option("none", "how rare classes count.", choices=("none", "balanced"), task="classifier")
     ensemble: int | None = option(None, "Score the last K epochs together, and keep their mean if it is better.", 2)
     ensemble_weights: str = option("score", "How much each of those epochs counts.", choices=("score", "equal"))
     self_distill: bool = option(False, "Learn from the ensemble of the epochs so far, besides the labels.")
     augment: bool = option(False, "edit the words around the answer in half of the contexts.", task="qa")
     synonyms: str | Path | None = option(None, "for --augment, a file of synonyms. Default: WordNet.", task="qa")
+    accumulate: int = option(1, "Compute each batch in this many parts, to need less memory.", 1)
+    recompute: bool = option(False, "Compute each layer again in the backward pass, to need less memory.")
+    checkpoint_seconds: float | None = option(None, "Time between checkpoints. Default: 2 minutes, or more.", 0)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfbert import folders
+from tfbert import folders, hardware
 from tfbert.config import MAX_TEXT_CHARS
 from tfbert.errors import UserError
 from tfbert.model import BERT
@@ -13,52 +13,110 @@ from tfbert.tasks import Task
 from tfbert.text import packing
 
 CHUNK_TOKENS = 2048  # the encoder takes this many at a time, so that its memory does not grow with the request
+ROW_TOKENS = 128  # attention costs by the width of a row, so rows are wider only for a window that needs it
+_WARM_UP_TEXTS = ("Maria Rossi flew to Oslo.", "王芳在北京教书。 " * 80)
 
 
 def serving_function(model: BERT, task: Task) -> tf.types.experimental.PolymorphicFunction:
     def serve(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         with tf.device("CPU"):
             # An error would fail everyone's requests in the server's batch, so a text over the limit is only marked.
-            too_long = tf.reduce_any([tf.strings.length(texts, "UTF8_CHAR") > MAX_TEXT_CHARS for texts in inputs], 0)
+            too_long = tf.reduce_any([_is_too_long(texts) for texts in inputs], 0)
             inputs = tuple(tf.where(too_long, "", texts) for texts in inputs)
             windows = task.windows(*inputs)
-            rows = packing.best_fit(windows.ids.row_lengths(), task.window, trim=True)
+            lengths = tf.cast(windows.ids.row_lengths(), tf.int32)
+            rows = packing.best_fit(lengths, tf.maximum(tf.reduce_max(lengths), ROW_TOKENS), trim=True)
             model_inputs = packing.model_inputs(windows, rows)
-        log_probs = task.log_probs(_in_chunks(model, model_inputs), model_inputs)
+        outputs = _in_chunks(model, task, model_inputs)
         with tf.device("CPU"):
-            return task.decode(rows.unpack(log_probs), windows, *inputs) | {"too_long": too_long}
+            return task.decode(rows.unpack(outputs), windows, *inputs) | {"too_long": too_long}
 
-    signature = [tf.TensorSpec([None], tf.string, name) for name in task.input_names]
-    return tf.function(serve, input_signature=signature, autograph=False)
+    return tf.function(serve, input_signature=_strings(task.input_names), autograph=False)
 
 
-def _in_chunks(model: BERT, inputs: dict[str, tf.Tensor]) -> tf.Tensor:
+def _strings(names: tuple[str, ...]) -> list[tf.TensorSpec]:
+    return [tf.TensorSpec([None], tf.string, name) for name in names]
+
+
+def _is_too_long(texts: tf.Tensor) -> tf.Tensor:
+    # By bytes too: invalid UTF-8 can hide several characters in what counts as one.
+    return (tf.strings.length(texts, "UTF8_CHAR") > MAX_TEXT_CHARS) | (tf.strings.length(texts) > 4 * MAX_TEXT_CHARS)
+
+
+def _in_chunks(model: BERT, task: Task, inputs: dict[str, tf.Tensor]) -> tf.Tensor:
     n_rows, width = tf.unstack(tf.shape(inputs["token_ids"]))
     step = tf.maximum(CHUNK_TOKENS // width, 1)
     n_chunks = (n_rows + step - 1) // step
-    size = model.compute_output_shape((None, None))[-1]
 
     def run(i: tf.Tensor, outputs: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
-        output = model(**{name: rows[i * step : (i + 1) * step] for name, rows in inputs.items()})
-        return i + 1, outputs.write(i, tf.reshape(tf.cast(output, tf.float32), [-1, size]))
+        output = task.outputs(model, {name: rows[i * step : (i + 1) * step] for name, rows in inputs.items()})
+        return i + 1, outputs.write(i, tf.reshape(tf.cast(output, tf.float32), [-1, task.output_size]))
 
-    outputs = tf.TensorArray(tf.float32, n_chunks, element_shape=[None, size], infer_shape=False)
+    outputs = tf.TensorArray(tf.float32, n_chunks, element_shape=[None, task.output_size], infer_shape=False)
     _, outputs = tf.while_loop(lambda i, _: i < n_chunks, run, (0, outputs), parallel_iterations=1)
-    return tf.reshape(outputs.concat(), [n_rows, width, size])
+    return tf.reshape(outputs.concat(), [n_rows, width, task.output_size])
+
+
+def _signatures(model: BERT, task: Task) -> dict[str, Any]:
+    """REST has no optional inputs, so those get a signature of their own."""
+    serve = serving_function(model, task)
+
+    def without_optional(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        return serve(*inputs, *[tf.zeros_like(inputs[0])] * (len(task.input_names) - len(inputs)))
+
+    def from_ids(token_ids: tf.Tensor, type_ids: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
+        config = model.config
+        type_ids = tf.zeros_like(token_ids) if type_ids is None else tf.clip_by_value(type_ids, 0, 1)
+        fits = (token_ids >= 0) & (token_ids < config.input_vocab_size)
+        fits &= (tf.range(tf.shape(token_ids)[1]) < config.max_seq_len) | (token_ids == config.pad_id)
+        # At least one column, for a head that reads the first.
+        missing = [[0, 0], [0, tf.maximum(1 - tf.shape(token_ids)[1], 0)]]
+        token_ids = tf.pad(tf.where(fits, token_ids, config.pad_id), missing, constant_values=config.pad_id)
+        logits = model(token_ids[:, : config.max_seq_len], type_ids=tf.pad(type_ids, missing)[:, : config.max_seq_len])
+        return {"logits": logits, "valid": tf.reduce_all(fits, axis=1)}
+
+    ids = [tf.TensorSpec([None, None], tf.int32, name) for name in ("token_ids", "type_ids")]
+    functions = {
+        "serving_default": tf.function(without_optional, _strings(task.required_names), autograph=False),
+        "logits": tf.function(from_ids, ids[: len(task.required_names)], autograph=False),
+    }
+    if task.required_names != task.input_names:
+        functions["all_inputs"] = serve
+    return {name: function.get_concrete_function() for name, function in functions.items()}
+
+
+def _warm_up_request(task: Task, text: str) -> bytes:
+    """A PredictionLog, by the field numbers in TF Serving's protos. Their Python package would pin TensorFlow."""
+
+    def field(number: int, content: bytes) -> bytes:
+        size, varint = len(content), b""
+        while size > 0x7F:
+            size, varint = size >> 7, varint + bytes([size & 0x7F | 0x80])
+        return bytes([number << 3 | 2]) + varint + bytes([size]) + content
+
+    tensor = tf.make_tensor_proto([text]).SerializeToString()
+    inputs = b"".join(field(2, field(1, name.encode()) + field(2, tensor)) for name in task.required_names)
+    return field(6, field(1, field(1, field(3, b"serving_default")) + inputs))
 
 
 def write(model: BERT, task: Task, base: Path) -> Path:
     """Write the next version under `base`. It appears whole or not at all, since the server polls that folder."""
     if base.is_file():
         raise UserError(f"{base} is a file. Choose a folder to export into.")
+    if any(not path.name.isdecimal() for path in base.glob("[!.]*") if path.suffix not in (".config", ".txt")):
+        raise UserError(f"{base} holds other things than numbered exports. Choose a new or empty folder for --output.")
     if model.compute_dtype != "float32":
         model = model.copy("float32")
     module: Any = tf.Module()
     # Only the raw variables: tracking the Keras model too stores the weights twice, and TF Serving cannot load it.
     module.weights = [weight.value for weight in model.weights] + task.variables
     module.vocabulary = task.tokenizer.vocabulary.op
-    signature = serving_function(model, task).get_concrete_function()
-    with folders.staging(base) as stage:
-        tf.saved_model.save(module, str(stage / "model"), signatures=signature)
+    signatures = _signatures(model, task)
+    with folders.staging(base) as stage, hardware.file_errors(base):
+        tf.saved_model.save(module, str(stage), signatures=signatures)
+        (stage / "assets.extra").mkdir()
+        with tf.io.TFRecordWriter(str(stage / "assets.extra/tf_serving_warmup_requests")) as writer:
+            for text in _WARM_UP_TEXTS:
+                writer.write(_warm_up_request(task, text))
         versions = [int(path.name) for path in base.iterdir() if path.name.isdecimal()]
-        return (stage / "model").rename(base / str(max(versions, default=0) + 1))
+        return folders.publish(stage, base / str(max(versions, default=0) + 1))

@@ -1,10 +1,59 @@
-"""Which number format this machine computes fastest in."""
+"""What this machine offers: its devices, and the number format that they compute fastest in."""
 
+import functools
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import tensorflow as tf
 
 from tfbert.config import PRECISIONS, check_choice
+from tfbert.errors import UserError
+
+_NVIDIA_DEVICES = Path("/dev")
+
+
+@functools.cache
+def strategy() -> tf.distribute.Strategy:
+    """Every machine in TF_CONFIG, or else every local GPU. For several machines, call it before any other op."""
+    if os.environ.get("TF_CONFIG", "").strip(" {}"):
+        try:
+            return tf.distribute.MultiWorkerMirroredStrategy()
+        except (ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
+            raise UserError(f"Cannot join the machines in TF_CONFIG: {error}") from None
+    devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+    return tf.distribute.MirroredStrategy(devices) if len(devices) > 1 else tf.distribute.get_strategy()
+
+
+def is_chief() -> bool:
+    """Whether this is the one process of a run that writes."""
+    several = isinstance(strategy(), tf.distribute.MultiWorkerMirroredStrategy)
+    return not several or strategy().extended.should_checkpoint
+
+
+def all_agree(number: int) -> bool:
+    """Whether every worker has this same number."""
+    if not isinstance(strategy(), tf.distribute.MultiWorkerMirroredStrategy):
+        return True
+    numbers = strategy().gather(strategy().run(lambda: tf.constant([number], tf.float64)), axis=0)
+    return bool(tf.reduce_all(numbers == number))
+
+
+def unused_gpu_notice() -> str | None:
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or tf.config.list_physical_devices("GPU")
+    if hidden or not any(_NVIDIA_DEVICES.glob("nvidia[0-9]*")):
+        return None
+    return 'This machine has an NVIDIA GPU that TensorFlow cannot use. Run: pip install "tensorflow[and-cuda]==2.22.*"'
+
+
+@contextmanager
+def file_errors(path: Path) -> Iterator[None]:
+    """TensorFlow has its own exceptions for a full disk and the like."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        raise OSError(f"Cannot write to {path}: {error.message.rpartition('; ')[2].partition(' [')[0]}") from None
 
 
 def gpus() -> list[tf.config.PhysicalDevice]:

@@ -51,6 +51,11 @@ class Dropout(keras.layers.Dropout):
         seed, count = tf.unstack(tf.cast(self.seed_generator.next(), tf.uint32), 2)
         index = tf.reshape(tf.cast(tf.range(tf.size(inputs)), tf.uint32), tf.shape(inputs))
         bits = index + seed * 0x3C6EF373 + count * 0x9E3779B1  # each layer and each call starts somewhere else
-        for shift, factor in (16, 0x7FEB352D), (15, 0x846CA68B):  # the constants of Wellons' lowbias32
-            bits = tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, shift)) * factor
-        return tf.where(bits >= int(self.rate * 2**32), inputs / (1 - self.rate), tf.zeros_like(inputs))
+        return tf.where(scramble(bits) >= int(self.rate * 2**32), inputs / (1 - self.rate), tf.zeros_like(inputs))
+
+
+def scramble(bits: tf.Tensor) -> tf.Tensor:
+    """A hash from uint32 to uint32, whose high bits look random."""
+    for shift, factor in (16, 0x7FEB352D), (15, 0x846CA68B):  # the constants of Wellons' lowbias32
+        bits = tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, shift)) * factor
+    return bits

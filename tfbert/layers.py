@@ -4,6 +4,7 @@ A mask is boolean, True where attention may look, and broadcasts to [batch, head
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -204,9 +205,28 @@ class Encoder(_Layer):
         attention_mask: tf.Tensor | None = None,
         training: bool = False,
         return_weights: bool = False,
+        layers: Sequence[int] = (-1,),
     ) -> Any:
-        all_weights = []
+        """The outputs of the chosen `layers`, side by side. Layer 0 is the input."""
+        states, all_weights = [x], []
         for block in self.blocks:
             x, weights = block(x, attention_mask, training=training, return_weights=True)
+            states.append(x)
             all_weights.append(weights)
+        x = tf.concat([states[i] for i in layers], axis=-1)
         return (x, all_weights) if return_weights else x
+
+
+class WordHead(_Layer):
+    """The masked-language head. It scores a piece with the same vector that embeds it, so `call` takes that table."""
+
+    def __init__(self, d_model: int, vocab_size: int, norm_epsilon: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.transform = Dense(d_model, d_model, dtype=self.dtype_policy)
+        self.norm = layer_norm(d_model, norm_epsilon, self.dtype_policy)
+        self.bias = self.add_weight(name="bias", shape=(vocab_size,), initializer="zeros", autocast=False)
+
+    def call(self, x: tf.Tensor, table: tf.Tensor, training: bool = False) -> tf.Tensor:
+        x = tf.nn.gelu(self.transform(x, training=training), approximate=False)
+        x = self.norm(x) if x.shape.rank == 3 else self.norm(x[None])[0]  # it is built for [batch, length, d_model]
+        return tf.cast(tf.matmul(x, tf.cast(table, x.dtype), transpose_b=True), tf.float32) + self.bias

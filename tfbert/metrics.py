@@ -4,7 +4,7 @@ import re
 import string
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from tfbert import scripts
@@ -30,13 +30,13 @@ def entity_scores(pairs: Iterable[tuple[Collection[tuple], Collection[tuple]]]) 
     return _scores(correct.total(), gold.total(), predicted.total()) | {"per_type": per_type}
 
 
-def _scores(correct: int, gold: int, predicted: int) -> dict[str, Any]:
+def _scores(correct: int, gold: int, predicted: int, unit: str = "entities") -> dict[str, Any]:
     return {
         "f1": percent(2 * correct, gold + predicted),
         "precision": percent(correct, predicted),
         "recall": percent(correct, gold),
-        "gold_entities": gold,
-        "predicted_entities": predicted,
+        f"gold_{unit}": gold,
+        f"predicted_{unit}": predicted,
     }
 
 
@@ -60,3 +60,34 @@ def _answer_words(answer: str, chinese: bool) -> list[str]:
         answer = "".join(char for char in answer if not unicodedata.category(char).startswith("P"))
         answer = scripts.IDEOGRAPH.sub(r" \g<0> ", answer)
     return re.sub(r"\b(a|an|the)\b", " ", answer).split()
+
+
+def class_scores(gold: Sequence[str], predicted: Sequence[str]) -> dict[str, Any]:
+    """Macro F1 is the mean over the classes that are in either. "Majority" is always giving the commonest class."""
+    counts, guesses, pairs = Counter(gold), Counter(predicted), Counter(zip(gold, predicted, strict=True))
+    labels, most = sorted(counts | guesses), max(counts.values())
+    per_class = {label: _scores(pairs[label, label], counts[label], guesses[label], "examples") for label in labels}
+    return {
+        "accuracy": percent(sum(pairs[label, label] for label in labels), len(gold)),
+        "macro_f1": sum(scores["f1"] for scores in per_class.values()) / len(labels),
+        "examples": len(gold),
+        "majority_accuracy": percent(most, len(gold)),
+        "majority_macro_f1": percent(2 * most, most + len(gold)) / len(counts),
+        "per_class": per_class,
+        "confusion": confusion(pairs),
+    }
+
+
+def confusion(pairs: Counter[tuple[str, str]]) -> dict[str, dict[str, int]]:
+    """The counts by gold label, then by predicted label, without the zeros."""
+    table: dict[str, dict[str, int]] = {}
+    for (gold, predicted), count in sorted(pairs.items()):
+        table.setdefault(gold, {})[predicted] = count
+    return table
+
+
+def table(by_label: dict[str, dict[str, Any]], unit: str) -> list[str]:
+    """Lines with each label's scores."""
+    row = "{f1:8.2f} {precision:10.2f} {recall:7.2f} {count:9,}  {label}"
+    rows = [row.format(label=label, count=scores[f"gold_{unit}"], **scores) for label, scores in by_label.items()]
+    return [f"      F1  precision  recall  {unit}", *rows]

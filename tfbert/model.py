@@ -1,5 +1,6 @@
-"""BERT (Devlin et al., 2019): three embeddings, the encoder, and a dense layer on each token."""
+"""BERT (Devlin et al., 2019): three embeddings, the encoder, and a head."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
@@ -38,6 +39,10 @@ class BERT(keras.Model):
             c.n_layers, c.d_model, c.n_heads, c.dff, c.drop_rate, c.attention_drop_rate, c.norm_epsilon, dtype=policy
         )
         self.head = layers.Dense(c.d_model, c.target_vocab_size, dtype="float32") if c.target_vocab_size else None
+        self.pooler = layers.Dense(c.d_model, c.d_model, dtype=policy) if c.head == "class" else None
+        self.word_head = (
+            layers.WordHead(c.d_model, c.input_vocab_size, c.norm_epsilon, dtype=policy) if c.head == "words" else None
+        )
         self.built = True
         if not trainable:
             self.trainable = False
@@ -50,28 +55,51 @@ class BERT(keras.Model):
         position_ids: tf.Tensor | None = None,
         sequence_ids: tf.Tensor | None = None,
         return_weights: bool = False,
+        states_of: Sequence[int] | None = None,
+        hidden_states: tf.Tensor | None = None,
+        picked: tf.Tensor | None = None,
     ) -> Any:
-        """Every input is [batch, length].
+        """Every kind of ids is [batch, length].
 
         `type_ids` tell the two texts of a pair apart. A row packed with several sequences comes with `sequence_ids`
         to tell those apart, and `position_ids` that restart at each. `return_weights` adds a second result: each
         layer's attention weights, [batch, heads, length, length].
-        """
-        if sequence_ids is None:
-            token_ids = self._checked(token_ids)
-            mask = layers.padding_mask(token_ids, self.config.pad_id)
-        else:
-            mask = layers.packing_mask(sequence_ids)
 
+        `states_of` skips the head and returns the output of those layers; `hidden_states` skips the encoder. With
+        `picked`, a vector of indices into batch * length, the head reads only those positions.
+        """
+        x, weights = hidden_states, None
+        if x is None:
+            if sequence_ids is None:
+                token_ids = self._checked(token_ids)
+                mask = layers.padding_mask(token_ids, self.config.pad_id)
+            else:
+                mask = layers.packing_mask(sequence_ids)
+            x = self._embed(token_ids, type_ids, position_ids, training)  # [batch, length, d_model]
+            x, weights = self.encoder(x, mask, training=training, return_weights=True, layers=states_of or (-1,))
+
+        if picked is not None:
+            x = tf.gather(tf.reshape(x, [-1, x.shape[-1]]), picked)
+        elif self.pooler is not None and sequence_ids is None and not states_of:
+            x = x[:, 0]  # [CLS] stands for the whole text; a packed row has several
+        if not states_of:
+            x = self._logits(x, training)
+        return (x, weights) if return_weights else x
+
+    def _embed(self, token_ids: tf.Tensor, type_ids: Any, position_ids: Any, training: bool) -> tf.Tensor:
         x = self.token_embedding(token_ids, training=training)
         if self.type_embedding is not None:
-            x += self.type_embedding(tf.zeros_like(token_ids) if type_ids is None else type_ids, training=training)
-        x = self.positional_encoding(x, position_ids, training=training)  # [batch, length, d_model]
-        x = self.dropout(self.embedding_norm(x), training=training)
-        x, weights = self.encoder(x, mask, training=training, return_weights=True)
-        if self.head is not None:
-            x = self.head(self.dropout(x, training=training), training=training)
-        return (x, weights) if return_weights else x
+            one_type = type_ids is None or self.config.type_vocab_size == 1
+            x += self.type_embedding(tf.zeros_like(token_ids) if one_type else type_ids, training=training)
+        x = self.positional_encoding(x, position_ids, training=training)
+        return self.dropout(self.embedding_norm(x), training=training)
+
+    def _logits(self, x: tf.Tensor, training: bool) -> tf.Tensor:
+        if self.word_head is not None:
+            return self.word_head(x, tf.convert_to_tensor(self.token_embedding.table), training=training)
+        if self.pooler is not None:
+            x = keras.activations.get(self.config.pooler_activation)(self.pooler(x, training=training))
+        return x if self.head is None else self.head(self.dropout(x, training=training), training=training)
 
     def _checked(self, token_ids: tf.Tensor) -> tf.Tensor:
         token_ids, size = tf.cast(token_ids, tf.int32), self.config.input_vocab_size
@@ -85,7 +113,9 @@ class BERT(keras.Model):
             return tf.identity(token_ids)
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
-        return (*input_shape, self.config.target_vocab_size or self.config.d_model)
+        c = self.config
+        size = c.input_vocab_size if c.head == "words" else c.target_vocab_size or c.d_model
+        return (input_shape[0], size) if c.head == "class" else (*input_shape, size)
 
     def get_config(self) -> dict[str, Any]:
         keras_config = {"name": self.name, "dtype": self.dtype_policy.name, "trainable": self.trainable}
@@ -100,15 +130,16 @@ class BERT(keras.Model):
         head: str = "tags",
         dtype: Any = None,
     ) -> Self:
-        """Load a Hugging Face model name or a folder, with its tagging or question-answering head if it has one.
+        """Load a Hugging Face model name or a folder, with its fine-tuned head if it has one.
 
-        `target_vocab_size` or `labels` asks for a head of your own, which keeps the checkpoint's rows for the labels
-        of the same name.
+        `target_vocab_size` or `labels` asks for a `head` of your own, which keeps the checkpoint's rows for the labels
+        of the same name. `head="words"` asks for the masked-language head.
         """
         checkpoint = pretrained.Checkpoint(name)
         config = checkpoint.config
-        if labels or target_vocab_size not in (None, config.target_vocab_size):
-            config = replace(config, target_vocab_size=target_vocab_size or len(labels or ()), labels=labels, head=head)
+        if labels or head == "words" or target_vocab_size not in (None, config.target_vocab_size):
+            size = target_vocab_size or len(labels or ()) or None
+            config = replace(config, target_vocab_size=size, labels=labels or None, head=head, multi_label=False)
         model = cls(**asdict(config), dtype=dtype)
         checkpoint.load_into(model)
         return model

@@ -1,19 +1,39 @@
-"""A trained model in use: predict, evaluate, export, save."""
+"""A model in use: predict, evaluate, export, save."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from tfbert import export, folders, hardware
-from tfbert.config import ReadOptions, check_length
+import numpy as np
+
+from tfbert import display, export, folders, hardware, pretrained
+from tfbert.config import ReadOptions, check_choice, check_length
 from tfbert.corpora import splits
+from tfbert.corpora.examples import Example, batches
 from tfbert.errors import UserError
 from tfbert.model import BERT
-from tfbert.tasks import TASKS, Task
+from tfbert.tasks import MLM, TASKS, TRAINABLE, Embedder, Task, Trainable
 from tfbert.tasks.base import Row
 from tfbert.text.tokenizer import Tokenizer, to_tensor
 
 BATCH_CHARS = 32_000
+_DRAWN = 50  # results that a notebook shows
+_ATTENTION_WINDOWS = 8  # a window's weights take 150 MB in BERT-base
+
+
+class Attention(NamedTuple):
+    pieces: list[str]  # of one window
+    weights: np.ndarray  # [layers, heads, pieces, pieces]
+
+
+class Results(list):
+    """A list that draws itself in a notebook."""
+
+    drawings: Sequence[display.Drawing] = ()
+
+    def _repr_html_(self) -> str:
+        return display.render("results.html", drawings=self.drawings, more=len(self) - len(self.drawings))
 
 
 class Predictor:
@@ -28,51 +48,77 @@ class Predictor:
         self.model, self.task = model, task
         self._serve = export.serving_function(model, task)
 
-    def predict(self, inputs: Iterable[Any], top_k: int | None = None) -> list[Any]:
-        """One result for each input, in order.
+    @property
+    def trainable_task(self) -> Trainable:
+        if not isinstance(self.task, Trainable):
+            raise UserError('Embeddings have no score. For the masked-language loss, load with task="mlm".')
+        return self.task
 
-        NER: a string gives a list of `Entity`. QA: a (question, context) gives its `top_k` best `Answer`s.
+    def predict(self, inputs: Iterable[Any], top_k: int | None = None) -> Results:
+        """One result for each input, in order. An input is a string, a pair of them, or a dict by their names.
+
+        NER gives a list of `Entity`; QA its `top_k` best `Answer`s; a classifier a `Classification`; a model without
+        a head a vector.
         """
-        return list(self.stream(inputs, top_k))
+        items = inputs if isinstance(inputs, str) else list(inputs)
+        results = Results(self.stream(items, top_k))
+        results.drawings = [self.draw(*pair) for pair in islice(zip(items, results, strict=True), _DRAWN)]
+        return results
 
     def stream(self, inputs: Iterable[Any], top_k: int | None = None) -> Iterator[Any]:
         """`predict` for inputs without end: it reads only a batch ahead of the results."""
         for row, strings in self._rows(inputs):
             yield self.task.top(self.task.result(row, *strings), top_k)
 
+    def draw(self, item: Any, result: Any) -> display.Drawing:
+        return self.task.draw(result, *self._strings(item))
+
+    def attention(self, item: Any) -> list[Attention]:
+        """The attention weights for one input, a window at a time."""
+        windows = self.task.windows(*(to_tensor([string]) for string in self._strings(item)))
+        if len(windows.text) > _ATTENTION_WINDOWS:
+            raise UserError(f"Attention is given for at most {_ATTENTION_WINDOWS} windows. Shorten the text.")
+        found, pieces = [], self.task.tokenizer.vocabulary.pieces
+        for ids, type_ids in zip(windows.ids, windows.ids.with_values(windows.type_ids), strict=True):
+            weights = self.model(ids[None], type_ids=type_ids[None], return_weights=True, states_of=(-1,))[1]
+            found.append(Attention([pieces[i] for i in ids.numpy()], np.concatenate(weights).astype(np.float32)))
+        return found
+
     def _rows(self, inputs: Iterable[Any]) -> Iterator[tuple[Row, tuple[str, ...]]]:
         if isinstance(inputs, str):
             raise UserError("Give a list of inputs, not one string: predict([text]).")
         checked = (self._strings(item, f"Input {i}") for i, item in enumerate(inputs))
-        for batch in splits.batches(checked, BATCH_CHARS, lambda strings: sum(map(len, strings))):
+        for batch in batches(checked, BATCH_CHARS, lambda strings: sum(map(len, strings))):
             outputs = self._serve(*map(to_tensor, zip(*batch, strict=True)))
             arrays = {name: tensor.numpy() for name, tensor in outputs.items()}
             for i, strings in enumerate(batch):
                 yield {name: array[i] for name, array in arrays.items()}, strings
 
-    def _strings(self, item: Any, place: str) -> tuple[str, ...]:
+    def _strings(self, item: Any, place: str = "The input") -> tuple[str, ...]:
+        names, required = self.task.input_names, self.task.required_names
         if isinstance(item, dict):
-            item = [item.get(name) for name in self.task.input_names]
+            item = [item.get(name) if name in required else item.get(name) or "" for name in names]
         strings = tuple(item) if isinstance(item, tuple | list) else (item,)
-        if len(strings) != len(self.task.input_names) or not all(isinstance(string, str) for string in strings):
-            raise UserError(f"{place} must be a string for each of {list(self.task.input_names)}, not {item!r:.60}.")
+        if not len(required) <= len(strings) <= len(names) or not all(isinstance(s, str) for s in strings):
+            raise UserError(f"{place} must be a string for each of {list(required)}, not {item!r:.60}.")
         for string in strings:
             check_length(string, place)
-        return strings
+        return strings + ("",) * (len(names) - len(strings))
 
     def evaluate(self, data: str | Path, **options: Any) -> dict[str, Any]:
         """Scores on a labelled file. `options` are the fields of `ReadOptions`."""
-        checked = ReadOptions(**options)
-        checked.check_task(self.task.name)
-        return self.score(splits.READERS[self.task.name](Path(data).expanduser(), checked))
+        sets = splits.read_all(self.trainable_task.name, {"dev": Path(data).expanduser()}, ReadOptions(**options))
+        return self.score(sets["dev"])
 
-    def score(self, examples: Sequence[splits.Example]) -> dict[str, Any]:
-        return self.task.score(examples, self.predict(example.inputs for example in examples))
+    def score(self, examples: Sequence[Example]) -> dict[str, Any]:
+        return self.trainable_task.score(examples, list(self.stream(example.inputs for example in examples)))
 
-    def calibrate(self, examples: Sequence[splits.Example]) -> dict[str, Any]:
-        """Score a dev set, after letting the task settle what it chooses there, such as a threshold."""
-        rows = self.task.calibrate(examples, lambda: [row for row, _ in self._rows(e.inputs for e in examples)])
-        return self.task.score(examples, [self.task.result(r, *e.inputs) for r, e in zip(rows, examples, strict=True)])
+    def calibrate(self, examples: Sequence[Example]) -> tuple[dict[str, Any], list[Any]]:
+        """The scores and results on a dev set, after the task has settled what it chooses there, like a threshold."""
+        task = self.trainable_task
+        rows = task.calibrate(examples, lambda: [row for row, _ in self._rows(e.inputs for e in examples)])
+        results = [task.result(row, *example.inputs) for row, example in zip(rows, examples, strict=True)]
+        return task.score(examples, results), results
 
     def export(self, folder: str | Path) -> Path:
         """Write a float32 SavedModel to `folder`/<next version>, and return that path."""
@@ -83,18 +129,52 @@ class Predictor:
         folder = Path(folder).expanduser()
         folders.check_output(folder, overwrite)
         with folders.replacing(folder) as stage:
-            self.model.save_pretrained(stage)
-            self.task.tokenizer.save_pretrained(stage)
-            folders.write_settings(stage, self.task.settings())
+            self.write_files(stage)
+
+    def write_files(self, folder: Path) -> None:
+        self.model.save_pretrained(folder)
+        self.task.tokenizer.save_pretrained(folder)
+        folders.write_versioned(folder / folders.SETTINGS, self.task.settings())
 
 
-def load(name: str | Path, precision: str = "float32") -> Predictor:
-    """Open a Hugging Face model name or a run's folder. The task follows from the model's head."""
-    policy = hardware.policy(precision)
+def task_of(name: str | Path) -> str:
+    """The task that a model's head is for; "embedding" without a fine-tuned head."""
+    config = pretrained.Checkpoint(name).config
+    if not config.labels or folders.read_settings(folders.find(name)).get("task") == Embedder.name:
+        return Embedder.name
+    return next(kind.name for kind in TRAINABLE.values() if kind.head == config.head)
+
+
+def load(
+    name: str | Path,
+    precision: str = "float32",
+    task: str | None = None,
+    pooling: str | None = None,
+    layers: Sequence[int] | None = None,
+) -> Predictor:
+    """Open a Hugging Face model name or a run's folder. The task follows from the model's head.
+
+    Any model serves `task="embedding"`, which `pooling` and `layers` imply; a pretrained one serves `task="mlm"`.
+    """
+    policy, own = hardware.policy(precision), task_of(name)
+    chosen = {key: value for key, value in {"pooling": pooling, "layers": layers}.items() if value is not None}
+    task = task or (Embedder.name if chosen else own)
+    check_choice("task", task, tuple(TASKS))
+    checkpoint = pretrained.Checkpoint(name)
+    if chosen and task != Embedder.name:
+        raise UserError(f"--pooling and --layers are for the task embedding, not {task}.")
+    if task not in (own, Embedder.name) and not (task == MLM.name and checkpoint.has_word_head):
+        raise UserError(f"{name} has no head for the task {task}. Train one with `tfbert train {task}`.")
+    if checkpoint.is_regression and task != Embedder.name:
+        raise UserError(f"{name} predicts a number, not a class. That is unsupported.")
+
     settings = folders.read_settings(folders.find(name))
-    model = BERT.from_pretrained(name, dtype=policy)
-    if not model.config.labels:
-        raise UserError(f"{name} has no head for a task that tfbert knows. Train one with `tfbert train`.")
-    (kind,) = (kind for kind in TASKS.values() if kind.head == model.config.head)
-    window = settings.get("window", min(kind.default_window, model.config.max_seq_len))
-    return Predictor(model, kind.for_model(Tokenizer.from_pretrained(name), window, model.config, settings))
+    if settings.get("task") != task:
+        settings = pretrained.sentence_settings(name) if task == Embedder.name and not pooling else {}
+    if pooling:
+        settings = {}  # the checkpoint's normalising and shortening belong to its own pooling
+    model = BERT.from_pretrained(name, head=MLM.head if task == MLM.name else "tags", dtype=policy)
+    window = min(settings.get("window", TASKS[task].default_window), model.config.max_seq_len)
+    return Predictor(
+        model, TASKS[task].for_model(Tokenizer.from_pretrained(name), window, model.config, settings | chosen)
+    )

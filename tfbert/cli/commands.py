@@ -1,4 +1,4 @@
-"""The four commands. Each imports TensorFlow only once its flags are known to be good."""
+"""The commands. Each imports TensorFlow only once its flags and its data are known to be good."""
 
 import importlib
 import json
@@ -6,11 +6,15 @@ import logging
 import os
 import sys
 import tempfile
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from tfbert.config import PRECISIONS, FileOptions, Options, ReadOptions, TrainOptions, option
+from tfbert import display, inspection, outputs
+from tfbert.config import POOLINGS, PRECISIONS, FileOptions, Options, ReadOptions, TrainOptions, option
 from tfbert.corpora import inputs, splits
+from tfbert.errors import UserError
 
 if TYPE_CHECKING:
     from tfbert.predictor import Predictor
@@ -27,9 +31,26 @@ class _RunOptions(_ModelOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictOptions(FileOptions, _RunOptions):
+class _UseOptions(_ModelOptions):
+    task: str | None = option(None, "What to do instead of the head's own task.", choices=("embedding", "mlm"))
+    pooling: str | None = option(None, "Default: the checkpoint's, or mean.", choices=POOLINGS, task="embedding")
+    layers: str | None = option(None, "the layers to join, such as -1,-2. Default: the last.", task="embedding")
+
+    def choices(self) -> dict[str, Any]:
+        try:
+            layers = None if self.layers is None else [int(layer) for layer in self.layers.split(",")]
+        except ValueError:
+            raise UserError(f"--layers must be numbers with commas between, not {self.layers!r}.") from None
+        return {"task": self.task, "pooling": self.pooling, "layers": layers}
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictOptions(FileOptions, _RunOptions, _UseOptions):
     input: str | None = option(None, "A .jsonl file, or any other with one text a line. Default: standard input.")
+    output: str | None = option(None, "A new file: .npy for embeddings, else JSON Lines. Default: standard output.")
     top_k: int | None = option(None, "how many answers to give at most. Default: 3.", 1, task="qa")
+    show: bool = option(False, "Print the texts with their labels, in colour on a terminal, instead of JSON.")
+    attention: bool = option(False, "Add the attention weights of each layer and head.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,56 +60,102 @@ class EvaluateOptions(ReadOptions, _RunOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExportOptions(_ModelOptions):
+class InspectOptions(ReadOptions):
+    data: str = option("", "A file, or a folder with train, dev and test files.")
+    model: str | None = option(None, "Count in this model's pieces too.")
+    task: str | None = option(None, "Default: by the content.", choices=tuple(splits.READERS))
+    json: bool = option(False, "Print the figures as JSON.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportOptions(_UseOptions):
     output: str = option("", "The server's model folder. The export goes into <output>/<next version>.")
 
 
 def train(task: str, options: TrainOptions) -> None:
     data = splits.read(task, options)
-    _import_tensorflow()
+    _import_tensorflow(join_workers=True)
     from tfbert.training.run import run
 
     predictor, metrics = run(task, data, options)
     for split in "dev", "test":
         if split in metrics:
-            print(f"{split}: {predictor.task.describe(metrics[split])}")
+            _print(f"{split}: {predictor.trainable_task.describe(metrics[split])}")
 
 
 def predict(options: PredictOptions) -> None:
-    predictor = _load(options.model, options.precision)
-    keys = predictor.task.input_names
-    for records in inputs.record_batches(options.input, keys, options.encoding):
-        results = predictor.stream((tuple(record[key] for key in keys) for record in records), options.top_k)
-        for record, result in zip(records, results, strict=True):
-            print(json.dumps(record | predictor.task.to_json(result), ensure_ascii=False))
-        sys.stdout.flush()
+    with outputs.writer(options.output) as output:
+        predictor = _load(options.model, precision=options.precision, **options.choices())
+        colours = not options.output and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+        for record, result in _results(predictor, options, output):
+            if isinstance(output, outputs.Matrix):
+                output.add(result)
+            elif options.show:
+                print(display.for_terminal(predictor.draw(record, result), colours), file=output)
+            else:
+                line = record | predictor.task.to_json(result)
+                if options.attention:
+                    found = predictor.attention(record)
+                    line["attention"] = [{"pieces": p, "weights": w.astype(float).round(5).tolist()} for p, w in found]
+                print(_json(line), file=output)
+
+
+def _results(predictor: "Predictor", options: PredictOptions, output: Any) -> Iterator[tuple[dict[str, Any], Any]]:
+    for records in inputs.record_batches(options.input, predictor.task.required_names, options.encoding):
+        yield from zip(records, predictor.stream(records, options.top_k), strict=True)
+        output.flush()
 
 
 def evaluate(options: EvaluateOptions) -> None:
-    predictor = _load(options.model, options.precision)
-    scores = predictor.evaluate(options.data, encoding=options.encoding, tag_column=options.tag_column)
-    print(json.dumps(scores, ensure_ascii=False) if options.json else predictor.task.describe(scores))
+    _import_tensorflow()
+    from tfbert.predictor import task_of
+
+    task = task_of(options.model)
+    task = task if task in splits.READERS else "mlm"  # the one score of a model without a fine-tuned head
+    (examples,) = splits.read_all(task, {"dev": Path(options.data).expanduser()}, options).values()
+    predictor = _load(options.model, precision=options.precision, task=task)
+    scores = predictor.score(examples)
+    _print(_json(scores) if options.json else predictor.trainable_task.describe(scores))
+
+
+def inspect(options: InspectOptions) -> None:
+    if options.model:
+        _import_tensorflow()
+    reading = {spec.name: getattr(options, spec.name) for spec in fields(ReadOptions)}
+    figures = inspection.inspect(options.data, options.model, options.task, **reading)
+    _print(_json(figures) if options.json else inspection.describe(figures))
 
 
 def export(options: ExportOptions) -> None:
-    print(_load(options.model, "float32").export(options.output))
+    print(_load(options.model, **options.choices()).export(options.output))
 
 
-def _load(model: str, precision: str) -> "Predictor":
+def _json(value: Any) -> str:
+    return display.harmless(json.dumps(value, ensure_ascii=False))
+
+
+def _print(text: str) -> None:
+    print(display.harmless(text))
+
+
+def _load(model: str, **choices: Any) -> "Predictor":
     _import_tensorflow()
     from tfbert.predictor import load
 
-    return load(model, precision)
+    return load(model, **choices)
 
 
-def _import_tensorflow() -> None:
+def _import_tensorflow(join_workers: bool = False) -> None:
     """Quietly. It writes to descriptor 2 before it reads its own log level."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     stderr = os.dup(2)
     with tempfile.TemporaryFile() as sink:
         os.dup2(sink.fileno(), 2)
         try:
-            importlib.import_module("tensorflow").config.list_logical_devices()
+            tensorflow = importlib.import_module("tensorflow")
+            if join_workers:  # which must come before the devices are set up
+                importlib.import_module("tfbert.hardware").strategy()
+            tensorflow.config.list_logical_devices()
         finally:
             os.dup2(stderr, 2)
             os.close(stderr)

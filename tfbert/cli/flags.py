@@ -28,7 +28,7 @@ class Command:
 
 def dispatch(commands: dict[str, Command], argv: list[str]) -> None:
     if not argv or argv[0] in _HELP:
-        lines = [f"  tfbert {command.usage:<13} {command.summary}" for command in commands.values()]
+        lines = [f"  tfbert {command.usage:<28} {command.summary}" for command in commands.values()]
         print("\n".join(["Usage:", *lines, "", "Add --help to a command for its flags."]))
         return
     if argv[0] not in commands:
@@ -56,6 +56,6 @@ def _help(command: Command) -> str:
     for option in sorted(fields(command.options), key=lambda option: option.default != ""):  # the needed ones first
         default = f" Default: {option.default}." if str(option.default) not in ("", "None", "False") else ""
         lines.append(
-            textwrap.fill(f"  --{option.name:<18}{option.metadata['help']}{default}", 100, subsequent_indent=" " * 22)
+            textwrap.fill(f"  --{option.name:<19}{option.metadata['help']}{default}", 100, subsequent_indent=" " * 23)
         )
     return "\n".join(lines)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -24,8 +24,11 @@ class _Row(NamedTuple):
     cells: list[str]
 
 
-def read(path: Path, lines: list[str], tag_column: int | None) -> list[TaggedText]:
-    blocks = list(_blocks(lines))
+def read(
+    path: Path, lines: list[str], tag_column: int | None, names: Sequence[str] = (), breaks: Collection[int] = ()
+) -> list[TaggedText]:
+    """`names` are those of tags that are numbers. A sentence begins on each line in `breaks`, too."""
+    blocks = list(_blocks(lines, breaks))
     rows = [row for _, block in blocks for row in block]
     sample = [row for row in rows if not row.cells[0].startswith("#")] or rows
     if not sample:
@@ -33,7 +36,7 @@ def read(path: Path, lines: list[str], tag_column: int | None) -> list[TaggedTex
     width = Counter(len(row.cells) for row in sample).most_common(1)[0][0]
     if width < 2:
         raise UserError(
-            f"{path}:{sample[0].line}: expected a token and its tag, separated by a space or a tab (not a comma)."
+            f"{path}:{sample[0].line}: expected a token and its tag, separated by a space, a tab or a comma."
         )
     columns = [Counter(column) for column in zip(*(r.cells for r in sample if len(r.cells) == width), strict=True)]
     # An index column counts up. Numbers that are tokens do not, line after line.
@@ -41,9 +44,13 @@ def read(path: Path, lines: list[str], tag_column: int | None) -> list[TaggedTex
     indexed = width > 2 and sum(steps) > 0.8 * len(steps)
     if tag_column and tag_column > width:
         raise UserError(f"{path} has {width} columns, so --tag_column={tag_column} is not one of them.")
-    tag_at = tag_column - 1 if tag_column else _find_tags(path, sample[0].line, columns, indexed)
+    numbered = bool(names) and all(map(str.isdecimal, columns[(tag_column or width) - 1]))
+    tag_at = (tag_column or width) - 1 if tag_column or numbered else _find_tags(path, sample[0].line, columns, indexed)
     token_at = next((i for i in range(indexed, width) if i != tag_at), 0)
-    tags = _parse_tags(columns[tag_at], [r.cells[tag_at] for r in rows if len(r.cells) == width and r.cells[0] != "#"])
+    tags = parse_tags(columns[tag_at], [r.cells[tag_at] for r in rows if len(r.cells) == width and r.cells[0] != "#"])
+    if numbered:
+        by_name = parse_tags(Counter(names), list(names))
+        tags = {str(i): by_name[name] for i, name in enumerate(names) if name in by_name}
 
     sentences = []
     for document, block in blocks:
@@ -65,24 +72,29 @@ def read(path: Path, lines: list[str], tag_column: int | None) -> list[TaggedTex
                 )
         if tokens:
             sentences.append((tokens, chunks(roles), document))
+    return texts(sentences)
 
+
+def texts(sentences: list[tuple[list[str], list[Span], int]]) -> list[TaggedText]:
+    """From each sentence's tokens, spans of tokens and document."""
     has_documents = len({document for *_, document in sentences}) > 1
     spaced = _is_spaced([token for tokens, *_ in sentences for token in tokens])
     return [_text(tokens, spans, spaced, document if has_documents else None) for tokens, spans, document in sentences]
 
 
-def _blocks(lines: list[str]) -> Iterator[tuple[int, list[_Row]]]:
+def _blocks(lines: list[str], breaks: Collection[int]) -> Iterator[tuple[int, list[_Row]]]:
     """Each run of lines between blank ones, and the number of its document."""
     document = 0
     block: list[_Row] = []
     for number, line in enumerate([*lines, ""], 1):
         line = line.strip(" \t").removeprefix("\ufeff")  # files joined end to end keep their byte-order marks
         opens_document = _DOCUMENT.search(line)
-        if opens_document or not line.strip():
+        is_gap = opens_document or not line.strip()
+        if is_gap or number in breaks:
             if block:
                 yield document, block
             document, block = document + bool(opens_document), []
-        elif not _METADATA.match(line) and not (number == 1 and _HEADER.fullmatch(line)):
+        if not is_gap and not _METADATA.match(line) and not (number == 1 and _HEADER.fullmatch(line)):
             cells = [cell.strip(" ") for cell in line.split("\t") if cell] if "\t" in line else _GAP.split(line)
             block.append(_Row(number, cells))
 
@@ -111,7 +123,7 @@ def _find_tags(path: Path, line: int, columns: list[Counter[str]], indexed: bool
     if not any(scores):
         raise UserError(
             f"{path}:{line}: no column holds tags such as O, B-PER and I-PER. Give a token and its tag on each line, "
-            "unquoted, or name the column with --tag_column."
+            "or name the column with --tag_column. Tags that are numbers need --labels=O,B-PER,I-PER."
         )
     best = [i for i, score in enumerate(scores) if score == max(scores)]
     best = [i for i in best if len(columns[i]) > 1] or best
@@ -121,7 +133,7 @@ def _find_tags(path: Path, line: int, columns: list[Counter[str]], indexed: bool
     return usual
 
 
-def _parse_tags(column: Counter[str], values: list[str]) -> dict[str, tuple[str, str]]:
+def parse_tags(column: Counter[str], values: list[str]) -> dict[str, tuple[str, str]]:
     """The role and label of each valid tag. In a file without prefixes, PER stands for I-PER."""
     parsed = {value: parse_tag(value) for value in set(values)}
     prefixed = sum(count for value, count in column.items() if value != "O" and parsed.get(value))

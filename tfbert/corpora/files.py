@@ -2,22 +2,19 @@
 
 import codecs
 import io
-import json
-import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from tfbert.config import MAX_TEXT_CHARS
 from tfbert.errors import UserError
 
 STDIN = "standard input"
 _BLOCK_BYTES = 1 << 16
-_MAX_LINE_CHARS = 16 * MAX_TEXT_CHARS  # room for the longest text with every character escaped in JSON
+_MAX_LINE_CHARS = 500 * MAX_TEXT_CHARS  # a whole JSON file can be one line
 
 
-def line_batches(path: str | Path | None, encoding: str, any_length: bool = False) -> Iterator[list[str]]:
+def line_batches(path: str | Path | None, encoding: str, longest: int = _MAX_LINE_CHARS) -> Iterator[list[str]]:
     """The lines of a file, or of standard input, handed on as soon as they have arrived."""
     try:
         "".encode(encoding)
@@ -25,21 +22,20 @@ def line_batches(path: str | Path | None, encoding: str, any_length: bool = Fals
     except LookupError:
         raise UserError(f"--encoding={encoding} is not a known encoding. Try gb18030, cp1252 or utf-16.") from None
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(codec)(), translate=True)
-    done, rest = 0, ""
+    done, rest = 0, io.StringIO()  # the line that is still arriving
     try:
         with open(path or sys.stdin.fileno(), "rb", buffering=0, closefd=bool(path)) as file:
-            while block := file.read(-1 if any_length else _BLOCK_BYTES):
+            while block := file.read(_BLOCK_BYTES):
                 first, *others = decoder.decode(block).split("\n")
-                *lines, rest = rest + first, *others
-                if len(rest) > _MAX_LINE_CHARS and not any_length:
-                    raise UserError(
-                        f"{path or STDIN}:{done + 1}: the line is over {_MAX_LINE_CHARS:,} characters long."
-                    )
-                if lines:
-                    done += len(lines)
-                    yield lines
-            if rest := rest + decoder.decode(b"", final=True):
-                yield [rest.removesuffix("\n")]
+                rest.write(first)
+                if rest.tell() > longest:
+                    raise UserError(f"{path or STDIN}:{done + 1}: the line is over {longest:,} characters. Split it.")
+                if others:
+                    yield [rest.getvalue(), *others[:-1]]
+                    done, rest = done + len(others), io.StringIO()
+                    rest.write(others[-1])
+            if last := rest.getvalue() + decoder.decode(b"", final=True):
+                yield [last.removesuffix("\n")]
     except UnicodeError as error:
         line = done + 1 + (error.object.count(b"\n", 0, error.start) if isinstance(error, UnicodeDecodeError) else 0)
         raise UserError(
@@ -50,21 +46,5 @@ def line_batches(path: str | Path | None, encoding: str, any_length: bool = Fals
         raise UserError(f"Cannot read {path or STDIN}: {error.strerror}.") from None
 
 
-def read_lines(path: str | Path, encoding: str, any_length: bool = False) -> list[str]:
-    return [line for batch in line_batches(path, encoding, any_length) for line in batch]
-
-
-def looks_like_json(line: str) -> bool:
-    return bool(re.match(r'\s*\[?\s*\{\s*"[^"]*"\s*:', line))
-
-
-def json_object(line: str, place: str) -> dict[str, Any]:
-    try:
-        record = json.loads(line)
-    except (ValueError, RecursionError) as error:
-        raise UserError(
-            f"{place}: not valid JSON ({getattr(error, 'msg', error)}). Put one object on a line."
-        ) from None
-    if not isinstance(record, dict):
-        raise UserError(f'{place}: each line must be one JSON object, such as {{"text": "..."}}.')
-    return record
+def read_lines(path: str | Path, encoding: str) -> list[str]:
+    return [line for batch in line_batches(path, encoding) for line in batch]

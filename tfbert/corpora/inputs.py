@@ -1,12 +1,16 @@
 """The input of `predict`: JSON Lines, or one text a line."""
 
+import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tfbert.config import check_length
+from tfbert.config import MAX_TEXT_CHARS, check_length
 from tfbert.corpora import files
 from tfbert.errors import UserError
+
+_MAX_LINE_CHARS = 16 * MAX_TEXT_CHARS  # room for the longest text with every character escaped in JSON
 
 
 def record_batches(path: str | Path | None, keys: tuple[str, ...], encoding: str) -> Iterator[list[dict[str, Any]]]:
@@ -15,9 +19,9 @@ def record_batches(path: str | Path | None, keys: tuple[str, ...], encoding: str
     if len(keys) > 1:
         is_json = True  # a plain line is only one text
     number = 0
-    for lines in files.line_batches(path, encoding):
+    for lines in files.line_batches(path, encoding, _MAX_LINE_CHARS):
         if is_json is None:
-            is_json = files.looks_like_json(lines[0])
+            is_json = bool(re.match(r'\s*\{\s*"[^"]*"\s*:', lines[0]))
         batch = []
         for line in lines:
             number += 1
@@ -32,9 +36,20 @@ def record_batches(path: str | Path | None, keys: tuple[str, ...], encoding: str
 
 
 def _record(line: str, is_json: bool, keys: tuple[str, ...], place: str) -> dict[str, Any]:
-    record = files.json_object(line, place) if is_json else {"text": line}
+    record = _json_object(line, place) if is_json else {"text": line}
     for key in keys:
         if not isinstance(record.get(key), str):
             raise UserError(f'{place}: the line needs a string under "{key}".')
         check_length(record[key], place)
+    return record
+
+
+def _json_object(line: str, place: str) -> dict[str, Any]:
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        cause = getattr(error, "msg", error)
+        raise UserError(f"{place}: not valid JSON ({cause}). Put one object on a line.") from None
+    if not isinstance(record, dict):
+        raise UserError(f'{place}: each line must be one JSON object, such as {{"text": "..."}}.')
     return record

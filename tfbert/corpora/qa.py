@@ -1,14 +1,14 @@
-"""Questions with their answers: SQuAD's nested JSON, and Hugging Face's flat JSON Lines."""
+"""Questions with their answers: SQuAD's nested JSON, Hugging Face's flat JSON Lines, or a table."""
 
-import json
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfbert.config import ReadOptions, check_length
-from tfbert.corpora import files
+from tfbert.corpora import files, records, tables
+from tfbert.corpora.examples import Examples, Unlabelled
+from tfbert.display import Drawing
 from tfbert.errors import UserError, log
 
 _FORM = '{"question": "Who?", "context": "Ana sang.", "answers": {"text": ["Ana"], "answer_start": [0]}}'
@@ -41,10 +41,29 @@ class Question:
         """What must not be on both sides of a split."""
         return self.article or self.context
 
+    @property
+    def labels(self) -> tuple[str]:
+        return ("answerable" if self.answers else "unanswerable",)
 
-def read(path: Path, options: ReadOptions) -> list[Question]:
+    def drawing(self) -> Drawing:
+        return draw(self.question, self.context, self.span, self.answers[0] if self.answers else None)
+
+
+def draw(question: str, context: str, span: tuple[int, int] | None, answer: str | None) -> Drawing:
+    return Drawing(context, [(*span, "answer")] if span else [], f"{question} {answer or '(no answer)'}")
+
+
+def read(path: Path, options: ReadOptions) -> Examples:
+    lines = files.read_lines(path, options.encoding)
+    if records.is_json(path, lines) or not any(lines):
+        found, format = list(_flat(records.read(path, lines))), "JSON"
+    else:
+        found, format = _from_table(path, lines)
+    if found and "question" in found[0][1] and not any({"answers", "is_impossible"} & set(r) for _, r in found):
+        raise Unlabelled(f'{found[0][0]}: "answers" must have the form in {_FORM}')
+
     examples, moved = [], 0
-    for place, record in _records(path, options.encoding):
+    for place, record in found:
         question, context = record.get("question"), record.get("context")
         if not isinstance(question, str) or not isinstance(context, str):
             raise UserError(f'{place}: there must be a "question" and a "context", as in {_FORM}')
@@ -63,32 +82,36 @@ def read(path: Path, options: ReadOptions) -> list[Question]:
         log.warning(f"{path}: {lost:,} answers are not in their context. They are scored, but not trained on.")
     articles = {example.context: example.article for example in examples}  # one for a context that is in two
     has_articles = len(set(articles.values())) >= _LEAST_ARTICLES
-    return [replace(example, article=articles[example.context] if has_articles else None) for example in examples]
+    return Examples((replace(e, article=articles[e.context] if has_articles else None) for e in examples), format)
 
 
-def _records(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each question as a flat record, with its place in the file."""
-    lines = files.read_lines(path, encoding, any_length=True)  # SQuAD is one line
-    try:
-        content = json.loads("\n".join(lines))
-    except (ValueError, RecursionError) as error:
-        first = next((line.strip() for line in lines if line.strip()), "{}")
-        if not first.endswith("}") or re.match(r'\{\s*"(data|version)"', first):
-            raise UserError(f"{path}: this is neither SQuAD's JSON nor JSON Lines ({error}).") from None
-        for number, line in enumerate(lines, 1):
-            if line.strip():
-                yield f"{path}:{number}", files.json_object(line, f"{path}:{number}")
-        return
-
-    content = content.get("data", [content]) if isinstance(content, dict) else content
-    for a, entry in enumerate(_objects(content, f"{path}: data")):
+def _flat(found: list[records.Record]) -> Iterator[records.Record]:
+    """A record for each question."""
+    for a, (place, entry) in enumerate(found):
         if "paragraphs" not in entry:
-            yield f"{path}: data[{a}]", entry
+            yield place, entry
             continue
-        for p, paragraph in enumerate(_objects(entry["paragraphs"], f"{path}: data[{a}].paragraphs")):
-            place = f"{path}: data[{a}].paragraphs[{p}].qas"
-            for q, record in enumerate(_objects(paragraph.get("qas"), place)):
-                yield f"{place}[{q}]", record | {"context": paragraph.get("context"), "title": f"article {a}"}
+        for p, paragraph in enumerate(_objects(entry["paragraphs"], f"{place}: paragraphs")):
+            qas = f"{place}: paragraphs[{p}].qas"
+            for q, record in enumerate(_objects(paragraph.get("qas"), qas)):
+                yield f"{qas}[{q}]", record | {"context": paragraph.get("context"), "title": f"article {a}"}
+
+
+def _from_table(path: Path, lines: list[str]) -> tuple[list[records.Record], str]:
+    if not any({"question", "context"} <= names for names in tables.headings(lines)):
+        raise UserError(f"{path}:1: this is neither SQuAD's JSON nor a table with the columns question and context.")
+    table = tables.read(path, lines, ("question", "context"))
+    found = []
+    for line, cells in table.rows:
+        record: dict[str, Any] = dict(zip(table.names, cells, strict=False))
+        answer, start = record.get("answer", record.get("answer_text")), record.get("answer_start", "").strip()
+        if answer is not None:
+            if not start and answer.strip() and record.get("context", "").count(answer.strip()) > 1:
+                raise UserError(f"{path}:{line}: the context holds {answer!r} more than once. Give its answer_start.")
+            at = float(start) if start.replace(".", "", 1).isdecimal() else start or record["context"].find(answer)
+            record["answers"] = [{"text": answer, "answer_start": at}]
+        found.append((f"{path}:{line}", record))
+    return found, table.format
 
 
 def _objects(value: Any, place: str) -> list[dict[str, Any]]:

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tfbert.display import Drawing
+
 UNTYPED = "ENTITY"  # the label where the tags are a bare B and I
 _TAG = re.compile(r"([BIMESLUW])(?:[-_](\S.*))?", re.IGNORECASE)
 _ROLES = {"M": "I", "L": "E", "U": "S", "W": "S"}  # BMES, BILOU and BMEWO are BIOES by other letters
@@ -42,6 +44,13 @@ class TaggedText:
     def group(self) -> object:
         """What must not be on both sides of a split."""
         return self.text if self.document is None else self.document
+
+    @property
+    def labels(self) -> list[str]:
+        return [span.label for span in self.spans]
+
+    def drawing(self) -> Drawing:
+        return Drawing(self.text, self.spans)
 
     def token_tags(self, spans: Iterable[Span]) -> list[str]:
         """Spans of this text as IOB2 tags on the file's own tokens."""

@@ -1,5 +1,6 @@
 """Named entities: an IOB2 tag on the first piece of each word."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
@@ -9,15 +10,17 @@ import tensorflow as tf
 from tfbert import metrics
 from tfbert.config import SCRATCH, BertConfig, TrainOptions
 from tfbert.corpora import spans
+from tfbert.corpora.examples import batches
 from tfbert.corpora.spans import Entity, Span, TaggedText
-from tfbert.corpora.splits import Splits, batches
-from tfbert.errors import UserError, log
+from tfbert.corpora.splits import Splits
+from tfbert.display import Drawing
+from tfbert.errors import log
 from tfbert.tasks import chains
-from tfbert.tasks.base import Row, Rows, Task
+from tfbert.tasks.base import Row, Rows, Trainable
 from tfbert.text import treebank
+from tfbert.text.ops import count, dense_rows, following, gather_or, previous
 from tfbert.text.tokenizer import Tokenizer, Tokens
-from tfbert.text.windows import Windows, gather_or, split
-from tfbert.text.words import following, previous
+from tfbert.text.windows import Windows, split
 
 FORBIDDEN = -1e4
 UNLIKELY = -2.0  # an imported head's scheme is not recorded, so it may overrule IOB2 when it is sure
@@ -33,13 +36,14 @@ class _Words(NamedTuple):
     ends: tf.Tensor
 
 
-class NER(Task):
+class NER(Trainable):
     name = "ner"
     head = "tags"
     input_names = ("text",)
     main_score = "f1"
     default_window = 128
     default_epochs = 4
+    imbalance_remedy = "Add examples with entities, or leave out some of those without."
 
     def __init__(
         self, tokenizer: Tokenizer, labels: Sequence[str], window: int, imported: bool = False, crf: Any = None
@@ -63,8 +67,6 @@ class NER(Task):
     @classmethod
     def for_training(cls, tokenizer: Tokenizer, window: int, splits: Splits, options: TrainOptions) -> Self:
         types = _types(splits.train)
-        if not types:
-            raise UserError(f"The training examples of {options.data} hold no entity, so there is nothing to learn.")
         if not _types(splits.dev):
             log.warning("The dev set holds no entity, so it cannot tell the epochs apart. The last one will be kept.")
         labels = ["O", *(f"{role}-{label}" for label in sorted(types) for role in "BI")]
@@ -91,16 +93,13 @@ class NER(Task):
         breaks = treebank.begins_sentence(self.tokenizer, tokens) if self.imported else None
         return split(self.tokenizer, tokens, self.window, self.window // 4, breaks)
 
-    def log_probs(self, logits: tf.Tensor, rows: Rows) -> tf.Tensor:
-        return tf.nn.log_softmax(logits)
-
     def _words(self, tokens: Tokens) -> _Words:
         begins = tokens.begins_word.values
         counts = tf.ones_like(begins)
         if self.imported:
             begins, counts = treebank.regroup(self.tokenizer, tokens)
         first = tf.where(begins)[:, 0]
-        ends = tf.math.segment_max(tokens.ends.values, tf.cumsum(tf.cast(begins, tf.int32)) - 1)
+        ends = tf.math.unsorted_segment_max(tokens.ends.values, count(begins) - 1, tf.size(first))
         columns = first, tf.gather(tokens.ids.value_rowids(), first), tf.gather(tokens.starts.values, first), ends
         return _Words(*(column[tf.gather(counts, first)] for column in columns))
 
@@ -167,16 +166,14 @@ class NER(Task):
         # Bounded by 1: a sum of rounded probabilities can pass it.
         same_type = tf.cast(types[:, None] == self._types, tf.float32)
         confidence = tf.minimum(tf.reduce_sum(tf.exp(log_probs) * same_type, axis=1), 1.0)
-        entity = tf.cumsum(tf.cast(opens, tf.int32)) - 1
+        entity = count(opens) - 1
         columns = {
             "labels": types[opens],
             "starts": words.starts[opens],
             "ends": words.ends[closes],
             "scores": tf.math.segment_mean(confidence[inside], entity[inside]),
         }
-        rows = tf.RaggedTensor.from_value_rowids(columns["starts"], words.text[opens], n_texts, validate=False)
-        outputs = {name: rows.with_values(column).to_tensor() for name, column in columns.items()}
-        return outputs | {"count": tf.cast(rows.row_lengths(), tf.int32)}
+        return dense_rows(columns, words.text[opens], n_texts)
 
     def result(self, row: Row, *inputs: str) -> list[Entity]:
         found = zip(
@@ -187,29 +184,48 @@ class NER(Task):
     def to_json(self, result: list[Entity]) -> dict[str, Any]:
         return {"entities": [entity._asdict() | {"score": round(entity.score, 6)} for entity in result]}
 
+    def draw(self, result: list[Entity], *inputs: str) -> Drawing:
+        return Drawing(inputs[0], _spans(result))
+
     # Scores
 
     def score(self, examples: Sequence[TaggedText], results: Sequence[list[Entity]]) -> dict[str, Any]:
         if unknown := _types(examples) - set(self._types):
             log.warning(f"The model has no label {', '.join(sorted(unknown))}; those entities count as missed.")
-        predicted = [[Span(e.start, e.end, e.label) for e in entities] for entities in results]
+        predicted = list(map(_spans, results))
+        confused: Counter[tuple[str, str]] = Counter()
         right = outside = total = 0
         for example, found in zip(examples, predicted, strict=True):
             gold_tags = example.token_tags(example.spans)
             right += sum(map(str.__eq__, gold_tags, example.token_tags(found)))
             outside += gold_tags.count("O")
             total += len(gold_tags)
+            gold, guessed = ({span[:2]: span.label for span in these} for these in (example.spans, found))
+            confused.update((gold.get(place, "O"), guessed.get(place, "O")) for place in gold | guessed)
         accuracy = {"token_accuracy": metrics.percent(right, total), "all_o_accuracy": metrics.percent(outside, total)}
-        return metrics.entity_scores(zip((e.spans for e in examples), predicted, strict=True)) | accuracy
+        scores = metrics.entity_scores(zip((e.spans for e in examples), predicted, strict=True))
+        return scores | accuracy | {"confusion": metrics.confusion(confused)}
 
     def describe(self, scores: dict[str, Any]) -> str:
         summary = (
             "F1 {f1:.2f}, precision {precision:.2f}, recall {recall:.2f} on {gold_entities:,} entities; "
             "token accuracy {token_accuracy:.2f} (all O: {all_o_accuracy:.2f})"
         )
-        row = "{f1:8.2f} {precision:10.2f} {recall:7.2f} {gold_entities:9,}  {label}"
-        table = [row.format(label=label, **figures) for label, figures in scores["per_type"].items()]
-        return "\n".join([summary.format(**scores), "      F1  precision  recall  entities", *table])
+        return "\n".join([summary.format(**scores), *metrics.table(scores["per_type"], "entities")])
+
+    def mistake(self, example: TaggedText, result: list[Entity]) -> float | None:
+        if set(_spans(result)) == set(example.spans):
+            return None
+        return max((e.score for e in result if (e.start, e.end, e.label) not in example.spans), default=0.5)
+
+    def collapse(self, examples: Sequence[TaggedText], results: Sequence[list[Entity]]) -> str | None:
+        if _types(examples) and not any(results):
+            return "tags every word O"
+        return None
+
+
+def _spans(entities: list[Entity]) -> list[Span]:
+    return [Span(entity.start, entity.end, entity.label) for entity in entities]
 
 
 def _types(examples: Sequence[Any]) -> set[str]:

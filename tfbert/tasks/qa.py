@@ -11,14 +11,16 @@ import tensorflow as tf
 
 from tfbert import metrics
 from tfbert.config import SPAN_LABELS, BertConfig, TrainOptions
-from tfbert.corpora import augment
+from tfbert.corpora import augment, qa
+from tfbert.corpora.examples import batches
 from tfbert.corpora.qa import Answer, Question
-from tfbert.corpora.splits import Splits, batches
+from tfbert.corpora.splits import Splits
+from tfbert.display import Drawing
 from tfbert.errors import UserError, log
-from tfbert.tasks.base import Row, Rows, Task
+from tfbert.tasks.base import Row, Rows, Trainable
+from tfbert.text.ops import dense_rows, gather_or, to_rows
 from tfbert.text.tokenizer import Tokenizer
-from tfbert.text.windows import Windows, gather_or, split
-from tfbert.text.words import following
+from tfbert.text.windows import Windows, split
 
 MAX_ANSWERS = 20
 ANSWER_PIECES = 30  # BERT's bound on an answer's length; training raises it for data with longer answers
@@ -26,13 +28,14 @@ AUGMENTED_SHARE = 0.5  # of the questions, in each epoch
 IMPOSSIBLE = -1e9
 
 
-class QA(Task):
+class QA(Trainable):
     name = "qa"
     head = "span"
     input_names = ("question", "context")
     main_score = "f1"
     default_window = 384
     default_epochs = 2
+    imbalance_remedy = "Leave out some of the unanswerable questions."
 
     def __init__(
         self, tokenizer: Tokenizer, window: int, answer_pieces: int = ANSWER_PIECES, threshold: float | None = None
@@ -40,7 +43,7 @@ class QA(Task):
         """There is no answer when log P(none) - log P(best answer) passes `threshold`. None: always answer."""
         super().__init__(tokenizer, SPAN_LABELS, window)
         self.answer_pieces = answer_pieces
-        self.question_pieces = (window - 3) // 2
+        self.question_pieces = (window - 2 - tokenizer.vocabulary.separators) // 2
         self.threshold = tf.Variable(math.inf if threshold is None else threshold, trainable=False, dtype=tf.float32)
         self.variables = [self.threshold]
         self._augment: augment.Augmenter | None = None
@@ -48,9 +51,9 @@ class QA(Task):
     @classmethod
     def for_training(cls, tokenizer: Tokenizer, window: int, splits: Splits, options: TrainOptions) -> Self:
         answers = [example.context[slice(*example.span)] for example in splits.train if example.span]
-        if not answers:
-            raise UserError(f"No training question of {options.data} has its answer in its context.")
-        lengths = np.concatenate([tokenizer.tokenize(part).ids.row_lengths() for part in batches(answers, size=len)])
+        lengths = np.concatenate(
+            [tokenizer.tokenize(part).ids.row_lengths() for part in batches(["", *answers], size=len)]
+        )
         task = cls(tokenizer, window, max(ANSWER_PIECES, min(int(np.percentile(lengths, 99)), window // 3)))
         if options.augment:
             task._augment = augment.Augmenter(augment.read_synonyms(options.synonyms, options.encoding))
@@ -95,9 +98,7 @@ class QA(Task):
     def targets(self, examples: Sequence[Question], windows: Windows) -> tf.Tensor:
         """[positions, 2]: 1 where the answer starts and ends, or on [CLS] in a window that does not hold all of it."""
         tokens = windows.tokens
-        starts, ends, begins_word = (
-            column.values.numpy() for column in (tokens.starts, tokens.ends, tokens.begins_word)
-        )
+        starts, ends, begins_word, ends_word = (column.values.numpy() for column in tokens[1:])
         bounds = tokens.ids.row_splits.numpy()
         spans = np.full((len(examples), 2), -2)  # first and last token; -2 is no token, not even a special one
         for i, example in enumerate(examples):
@@ -106,15 +107,15 @@ class QA(Task):
                 first = low + ends[low:high].searchsorted(example.span[0], "right")
                 last = low + starts[low:high].searchsorted(example.span[1]) - 1
                 if first <= last:
-                    while not begins_word[first]:  # whole words, since only those are decoded
+                    while first > low and not begins_word[first]:  # whole words, since only those are decoded
                         first -= 1
-                    while last + 1 < high and not begins_word[last + 1]:
+                    while last + 1 < high and not ends_word[last]:
                         last += 1
                     spans[i] = first, last
 
         window, cls_positions = windows.ids.value_rowids().numpy(), windows.ids.row_starts().numpy()
         hits = windows.token.numpy()[:, None] == spans[windows.text][window]
-        holds = np.logical_or.reduceat(hits, cls_positions).all(axis=1)
+        holds = np.logical_or.reduceat(hits, cls_positions).min(axis=1)
         hits &= holds[window, None]
         hits[cls_positions[~holds]] = True
         return tf.constant(hits, tf.int32)
@@ -150,7 +151,7 @@ class QA(Task):
         # Best first within each text. Some of these will have the same words, so take more than are needed.
         order = tf.argsort(scores, direction="DESCENDING", stable=True)
         order = tf.gather(order, tf.argsort(tf.gather(text, order), stable=True))
-        order = _rows(order, tf.gather(text, order), n_texts)[:, : 3 * MAX_ANSWERS].values
+        order = to_rows(order, tf.gather(text, order), n_texts)[:, : 3 * MAX_ANSWERS].values
         first, last, scores, text = (tf.gather(column, order) for column in (first, last, scores, text))
         starts, ends = tf.gather(tokens.starts.values, first), tf.gather(tokens.ends.values, last)
         chars = tf.strings.unicode_decode(contexts, "UTF-8", errors="replace")
@@ -166,22 +167,21 @@ class QA(Task):
         none = tf.math.unsorted_segment_min(none, windows.text, n_texts)
         margin = none - tf.maximum(tf.math.unsorted_segment_max(scores, text, n_texts), -1e4)
         kept = kept[tf.gather(margin <= self.threshold, tf.gather(text, kept))]
-        kept = _rows(kept, tf.gather(text, kept), n_texts)[:, :MAX_ANSWERS]
+        kept = to_rows(kept, tf.gather(text, kept), n_texts)[:, :MAX_ANSWERS].values
 
         columns = {"answers": answers, "starts": starts, "ends": ends, "scores": tf.exp(scores)}
-        return {name: tf.gather(column, kept).to_tensor() for name, column in columns.items()} | {
-            "count": tf.cast(kept.row_lengths(), tf.int32),
+        columns = {name: tf.gather(column, kept) for name, column in columns.items()}
+        return dense_rows(columns, tf.gather(text, kept), n_texts) | {
             "no_answer_margin": margin,
             "question_shortened": self.tokenizer.tokenize(questions).ids.row_lengths() > self.question_pieces,
         }
 
     def _spans(self, log_probs: tf.Tensor, windows: Windows) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """The first and last token of the spans of whole words, and the log-probability of each in its best window."""
-        begins_word, n_positions = windows.tokens.begins_word.values, tf.size(windows.token)
+        begins_word, ends_word = windows.tokens.begins_word.values, windows.tokens.ends_word.values
+        n_positions = tf.size(windows.token)
         start_scores = tf.where(gather_or(begins_word, windows.token, False), log_probs[:, 0], IMPOSSIBLE)
-        end_scores = tf.where(
-            gather_or(following(begins_word, True), windows.token, False), log_probs[:, 1], IMPOSSIBLE
-        )
+        end_scores = tf.where(gather_or(ends_word, windows.token, False), log_probs[:, 1], IMPOSSIBLE)
 
         # The last position is a [SEP], so nothing can end there.
         end = tf.minimum(tf.range(n_positions)[:, None] + tf.range(self.answer_pieces), n_positions - 1)
@@ -211,6 +211,9 @@ class QA(Task):
     def to_json(self, result: list[Answer]) -> dict[str, Any]:
         return {"answers": [answer._asdict() | {"score": round(answer.score, 6)} for answer in result]}
 
+    def draw(self, result: list[Answer], *inputs: str) -> Drawing:
+        return qa.draw(inputs[0], inputs[1], *((result[0][1:3], result[0].text) if result else (None, None)))
+
     # Scores
 
     def _score_one(self, example: Question, result: list[Answer]) -> tuple[float, float]:
@@ -237,6 +240,10 @@ class QA(Task):
         ]
         return "\n  ".join([line.format(kind="", **scores), *parts])
 
+    def mistake(self, example: Question, result: list[Answer]) -> float | None:
+        if self._score_one(example, result)[1] > 0.5:
+            return None
+        return result[0].score if result else 0.5
 
-def _rows(values: tf.Tensor, text: tf.Tensor, n_texts: tf.Tensor) -> tf.RaggedTensor:
-    return tf.RaggedTensor.from_value_rowids(values, text, n_texts, validate=False)
+    def collapse(self, examples: Sequence[Question], results: Sequence[list[Answer]]) -> str | None:
+        return "never gives an answer" if any(e.answers for e in examples) and not any(results) else None

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfbert.text.windows import Windows, gather_or
+from tfbert.text.ops import gather_or
+from tfbert.text.windows import Windows
 
 _OPEN_ROWS = 256  # how many rows take sequences at a time; the bound keeps packing linear
 
@@ -60,8 +61,9 @@ def best_fit(lengths: tf.Tensor, capacity: tf.Tensor | int, trim: bool = False) 
 
 
 def model_inputs(windows: Windows, packing: Packing) -> dict[str, tf.Tensor]:
-    """The arguments of `BERT.call` for packed windows, each [rows, width]."""
-    return {
+    """What `Task.logits` takes for packed windows, each [rows, width]."""
+    hidden = {} if windows.hidden_ids is None else {"hidden_ids": packing.pack(windows.hidden_ids, -1)}
+    return hidden | {
         "token_ids": packing.pack(windows.ids.values),
         "type_ids": packing.pack(windows.type_ids),
         "position_ids": packing.position_ids,

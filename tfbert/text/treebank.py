@@ -6,8 +6,8 @@ other pieces is noise, which costs dslim/bert-base-NER five points of F1.
 
 import tensorflow as tf
 
+from tfbert.text.ops import count, following, gather_or, previous
 from tfbert.text.tokenizer import Tokenizer, Tokens
-from tfbert.text.words import following, previous
 
 _WORD = r"[\p{Latin}\p{Greek}\p{Cyrillic}\pN]+"
 _ABBREVIATION = (
@@ -19,9 +19,9 @@ _ABBREVIATION = (
 def regroup(tokenizer: Tokenizer, tokens: Tokens) -> tuple[tf.Tensor, tf.Tensor]:
     """For each piece, all texts in one list: whether it begins a word, and whether it belongs to any."""
     begins = tokens.begins_word.values
-    word = tf.cumsum(tf.cast(begins, tf.int32)) - 1
+    word = count(begins) - 1  # -1 for white space before the first
     pieces = tf.strings.regex_replace(tf.gather(tokenizer.pieces, tokens.ids.values), "^##", "")
-    words = tf.strings.unsorted_segment_join(pieces, word, tf.reduce_sum(tf.cast(begins, tf.int32)))
+    words = tf.strings.unsorted_segment_join(pieces, word + 1, tf.reduce_sum(tf.cast(begins, tf.int32)) + 1)[1:]
     glued = _glued(tokens)[begins]
 
     def matches(pattern: str) -> tf.Tensor:
@@ -41,7 +41,7 @@ def regroup(tokenizer: Tokenizer, tokens: Tokens) -> tuple[tf.Tensor, tf.Tensor]
     continues = suffix | link | previous(link, False)
     # The dot of "2." ends either an ordinal or a sentence. Left out, it neither takes a tag nor lengthens an entity.
     unclear = dot & after(r"\d+") & ~link
-    return begins & ~tf.gather(continues, word), ~tf.gather(unclear, word)
+    return begins & ~gather_or(continues, word, False), ~gather_or(unclear, word, False)
 
 
 def begins_sentence(tokenizer: Tokenizer, tokens: Tokens) -> tf.Tensor:
@@ -54,5 +54,5 @@ def begins_sentence(tokenizer: Tokenizer, tokens: Tokens) -> tf.Tensor:
 
 def _glued(tokens: Tokens) -> tf.Tensor:
     """For each piece, whether it follows another with no space between."""
-    text = tokens.ids.value_rowids()
-    return (tokens.starts.values == previous(tokens.ends.values, -1)) & (text == previous(text, -1))
+    text, starts, ends = tokens.ids.value_rowids(), tokens.starts.values, tokens.ends.values
+    return (starts == previous(ends, -1)) & (text == previous(text, -1)) & (starts < ends)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from tfbert.text.ops import gather_or
 from tfbert.text.tokenizer import Tokenizer, Tokens
 
 
@@ -16,6 +17,7 @@ class Windows(NamedTuple):
     text: tf.Tensor  # [windows]: which text each is from
     token: tf.Tensor  # [positions]: the index into `tokens.ids.values`; -1 for a special token or a prefix
     best_position: tf.Tensor  # [tokens]: of the windows that hold a token, the one where it has most context
+    hidden_ids: tf.Tensor | None = None  # [positions]: the id that the model is to guess there, or -1
 
 
 def split(
@@ -32,8 +34,10 @@ def split(
     With a `prefix` of ids for each text, such as a question, each window is [CLS] prefix [SEP] tokens [SEP].
     """
     n_texts = tokens.ids.nrows()
-    cls, sep = (tf.fill([n_texts, 1], special) for special in (tokenizer.cls_id, tokenizer.sep_id))
-    openings = tf.RaggedTensor.from_tensor(cls) if prefix is None else tf.concat([cls, prefix, sep], axis=1)
+    ones = tf.ones([n_texts], tf.int64)
+    openings = _repeat(tokenizer.cls_id, ones)
+    if prefix is not None:
+        openings = tf.concat([openings, prefix, _repeat(tokenizer.sep_id, ones * tokenizer.vocabulary.separators)], 1)
     room = size - 1 - openings.row_lengths()
 
     starts, part_text = tokens.ids.row_starts(), tf.range(n_texts)
@@ -45,14 +49,12 @@ def split(
     lengths = tf.concat([starts, tokens.ids.row_splits[-1:]], 0)[1:] - starts
 
     room = tf.gather(room, part_text)
-    stride, surplus = tf.maximum(room - overlap, 1), tf.maximum(lengths - room, 0)
-    hops = (surplus + stride - 1) // stride
+    hops = _hops(lengths, room, overlap)
     nth = tf.ragged.range(hops + 1)  # [parts, windows of the part]
     part = nth.value_rowids()
     text = tf.gather(part_text, part)
 
-    # Spread evenly, so that the last window is as full as the others.
-    first = tf.gather(starts, part) + nth.values * tf.gather(surplus, part) // tf.maximum(tf.gather(hops, part), 1)
+    first = _spread(starts, tf.maximum(lengths - room, 0), hops, nth)
     count, lead = tf.gather(tf.minimum(lengths, room), part), tf.gather(openings.row_lengths(), text)
 
     slots = tf.ragged.range(-lead, count + 1)  # [windows, positions in the window], counted from its first token
@@ -73,7 +75,44 @@ def split(
     return Windows(tokens, slots.with_values(ids), type_ids, text, token, best_position)
 
 
-def gather_or(values: tf.Tensor, index: tf.Tensor, default: object) -> tf.Tensor:
-    """`values[index]`, and `default` where the index is -1."""
-    blank = tf.fill(tf.concat([[1], tf.shape(values)[1:]], 0), tf.constant(default, values.dtype))
-    return tf.gather(tf.concat([blank, values], 0), index + 1)
+def split_pairs(tokenizer: Tokenizer, first: Tokens, second: Tokens, size: int) -> Windows:
+    """[CLS] first [SEP] second [SEP], or [CLS] first [SEP] where the second is empty. `token` is -1 throughout.
+
+    A short text goes whole into each window of its long partner. Two long texts move along side by side.
+    """
+    lengths = [tokens.ids.row_lengths() for tokens in (first, second)]
+    is_pair = tf.cast(lengths[1] > 0, tf.int64)
+    room = size - 2 - is_pair * tokenizer.vocabulary.separators
+    first_room = tf.minimum(lengths[0], tf.maximum(room - lengths[1], room // 2))
+    rooms = first_room, tf.minimum(lengths[1], room - first_room)
+    hops = tf.reduce_max([_hops(n, r, r // 8) for n, r in zip(lengths, rooms, strict=True)], axis=0)
+    nth = tf.ragged.range(hops + 1)
+    text = nth.value_rowids()
+
+    parts = []
+    for tokens, length, width in zip((first, second), lengths, rooms, strict=True):
+        starts = _spread(tokens.ids.row_starts(), length - width, hops, nth)
+        parts.append(tf.gather(tokens.ids.values, tf.ragged.range(starts, starts + tf.gather(width, text))))
+    seps = tf.gather(is_pair, text)
+    opening = [_repeat(tokenizer.cls_id, tf.ones_like(seps)), parts[0]]
+    opening.append(_repeat(tokenizer.sep_id, 1 + seps * (tokenizer.vocabulary.separators - 1)))
+    ids = tf.concat([*opening, parts[1], _repeat(tokenizer.sep_id, seps)], axis=1)
+    lead = tf.add_n([part.row_lengths() for part in opening])
+    type_ids = tf.cast(tf.ragged.range(-lead, ids.row_lengths() - lead).values >= 0, tf.int32)
+    return Windows(first, ids, type_ids, text, -tf.ones_like(ids.values, tf.int64), tf.zeros([0], tf.int64))
+
+
+def _hops(lengths: tf.Tensor, room: tf.Tensor, overlap: tf.Tensor | int) -> tf.Tensor:
+    """How many windows a text needs besides its first."""
+    stride = tf.maximum(room - overlap, 1)
+    return (tf.maximum(lengths - room, 0) + stride - 1) // stride
+
+
+def _spread(starts: tf.Tensor, surplus: tf.Tensor, hops: tf.Tensor, nth: tf.RaggedTensor) -> tf.Tensor:
+    """The first token of each window, evenly spaced, so that the last window is as full as the others."""
+    starts, surplus, hops = (tf.gather(column, nth.value_rowids()) for column in (starts, surplus, hops))
+    return starts + nth.values * surplus // tf.maximum(hops, 1)
+
+
+def _repeat(piece: int, counts: tf.Tensor) -> tf.RaggedTensor:
+    return tf.RaggedTensor.from_row_lengths(tf.fill([tf.reduce_sum(counts)], piece), counts, validate=False)

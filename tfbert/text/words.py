@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfbert import scripts
+from tfbert.text.ops import RunTable, count, keep, previous
 
 # What a character does: vanish; vanish into the letter before it; separate words; be a word; be part of a word.
 DROPPED, ACCENT, SPACE, ALONE, LETTER, UNSPACED_LETTER = range(6)
@@ -23,7 +24,8 @@ class Words(NamedTuple):
     text: tf.Tensor  # [words]: which text each is from
     starts: tf.Tensor  # [characters]: where each of `chars` starts in its text, in code points
     ends: tf.Tensor  # [characters]
-    unspaced: tf.Tensor  # [characters]: whether it is of a script that runs its words together
+    opens: tf.Tensor  # [characters]: whether an entity or an answer may begin there
+    blank: tf.Tensor  # [characters]: whether it is white space, which only RoBERTa keeps
 
 
 @functools.cache
@@ -60,10 +62,7 @@ def _tables(lowercase: bool, strip_accents: bool, split_ideographs: bool) -> tup
 class WordSplitter:
     def __init__(self, lowercase: bool, strip_accents: bool, split_ideographs: bool = True) -> None:
         kinds, replacements = _tables(lowercase, strip_accents, split_ideographs)
-        # Both tables are searched rather than indexed, which keeps them small in an export.
-        run_starts = np.flatnonzero(np.diff(kinds, prepend=-1))
-        self._run_starts = tf.constant(run_starts, tf.int32)
-        self._run_kinds = tf.constant(kinds[run_starts], tf.int32)
+        self.kinds = RunTable(kinds)
         replacements = replacements | {_CODE_POINTS: [0]}  # a last entry, so that every search finds one
         self._replaced = tf.constant(list(replacements), tf.int32)
         self._replacement_lengths = tf.constant(list(map(len, replacements.values())), tf.int64)
@@ -74,20 +73,21 @@ class WordSplitter:
         codes, source = self._normalise(decoded.values)
         text = tf.gather(decoded.value_rowids(), source)
         starts = source - tf.gather(decoded.row_starts(), text)
-        kinds = tf.gather(self._run_kinds, tf.searchsorted(self._run_starts, codes, side="right") - 1)
+        kinds = self.kinds(codes)
 
         # A letter ends after its accents, even though they are stripped.
         new_cluster = (kinds != ACCENT) | (text != previous(text, -1))
-        cluster = tf.cumsum(tf.cast(new_cluster, tf.int32)) - 1
+        cluster = count(new_cluster) - 1
         ends = tf.gather(tf.math.segment_max(starts + 1, cluster), cluster)
 
-        codes, text, starts, ends, kinds = _keep(kinds >= SPACE, codes, text, starts, ends, kinds)
+        codes, text, starts, ends, kinds = keep(kinds >= SPACE, codes, text, starts, ends, kinds)
         new_word = (kinds == ALONE) | (previous(kinds, SPACE) < LETTER) | (text != previous(text, -1))
-        codes, text, starts, ends, kinds, new_word = _keep(kinds != SPACE, codes, text, starts, ends, kinds, new_word)
+        codes, text, starts, ends, kinds, new_word = keep(kinds != SPACE, codes, text, starts, ends, kinds, new_word)
 
         first_chars = tf.where(new_word)[:, 0]
         chars = tf.RaggedTensor.from_row_starts(codes, first_chars, validate=False)
-        return Words(chars, tf.gather(text, first_chars), starts, ends, kinds == UNSPACED_LETTER)
+        opens = new_word | (kinds == UNSPACED_LETTER)
+        return Words(chars, tf.gather(text, first_chars), starts, ends, opens, tf.zeros_like(opens))
 
     def _normalise(self, codes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The normalised code points, and for each the index of the one in `codes` that it came from."""
@@ -99,18 +99,3 @@ class WordSplitter:
         first = tf.gather(tf.cumsum(self._replacement_lengths, exclusive=True), entry)
         new = tf.gather(self._replacements, tf.gather(first, source) + nth.values)
         return tf.where(tf.gather(replaced, source), new, tf.gather(codes, source)), source
-
-
-def previous(values: tf.Tensor, first: object) -> tf.Tensor:
-    """For each element the one before it, and `first` for the first."""
-    return tf.concat([tf.constant([first], values.dtype), values], 0)[:-1]
-
-
-def following(values: tf.Tensor, last: object) -> tf.Tensor:
-    """For each element the one after it, and `last` for the last."""
-    return tf.concat([values, tf.constant([last], values.dtype)], 0)[1:]
-
-
-def _keep(condition: tf.Tensor, *tensors: tf.Tensor) -> list[tf.Tensor]:
-    index = tf.where(condition)[:, 0]
-    return [tf.gather(tensor, index) for tensor in tensors]

@@ -1,25 +1,26 @@
 """An epoch of examples as packed batches of one shape."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfbert.corpora import splits
-from tfbert.tasks import Task
+from tfbert.corpora.examples import batches, sample
+from tfbert.tasks import Trainable
 from tfbert.text import packing
 from tfbert.text.tokenizer import STRINGS, to_tensor
 from tfbert.text.windows import Windows
 
-# "targets", the arguments of `BERT.call` and, when distilling, "teacher". Each is [rows, width, ...].
+# "targets", what `Task.logits` takes and, when distilling, "teacher". Each is [rows, width, ...].
 Batch = dict[str, np.ndarray]
 # Probabilities [positions, labels], by the `id` of the example. One that `Task.vary` has changed has none.
 Teacher = Mapping[int, np.ndarray]
+BLOCK_CHARS = 2_000_000  # of an epoch are laid out at a time, so that a corpus need not fit in memory
 
 
 class Batcher:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Trainable) -> None:
         self.task = task
         self._windows = tf.function(task.windows, [STRINGS] * len(task.input_names), autograph=False)
         lengths, width = tf.TensorSpec([None], tf.int64), tf.TensorSpec([], tf.int32)
@@ -29,7 +30,9 @@ class Batcher:
         return self._windows(*map(to_tensor, zip(*(example.inputs for example in examples), strict=True)))
 
     def count_tokens(self, examples: Sequence[Any]) -> int:
-        return sum(len(self.windows(part).ids.values) for part in splits.batches(examples))
+        """An estimate, for a large set."""
+        some = sample(examples, 20_000)
+        return sum(len(self.windows(part).ids.values) for part in batches(some)) * len(examples) // len(some)
 
     def _lay_out(self, examples: Sequence[Any], width: int) -> tuple[Windows, packing.Packing, Batch, np.ndarray]:
         """The windows, their places in rows, the model's inputs, and how many positions each example has."""
@@ -56,37 +59,44 @@ class Batcher:
         rng: np.random.Generator,
         unknown_rate: float = 0,
         teacher: Teacher | None = None,
-    ) -> list[Batch]:
-        examples = self.task.vary(examples, rng)
-        shuffled = (examples[i] for i in rng.permutation(len(examples)))
-        parts = [self.pack(part, width, teacher) for part in splits.batches(shuffled)]
-        arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    ) -> Iterator[tuple[float, Batch]]:
+        """Each batch, after how far through the epoch it is, from 0 to 1."""
+        examples, done = self.task.vary(examples, rng), 0
+        for block in batches((examples[i] for i in rng.permutation(len(examples))), BLOCK_CHARS):
+            parts = [self.pack(part, width, teacher) for part in batches(block)]
+            arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            if unknown_rate:
+                ids, tokenizer = arrays["token_ids"], self.task.tokenizer
+                hidden = (rng.random(ids.shape) < unknown_rate) & ~np.isin(ids, [tokenizer.cls_id, tokenizer.sep_id])
+                ids[hidden] = tokenizer.unk_id
 
-        if unknown_rate:
-            ids, tokenizer = arrays["token_ids"], self.task.tokenizer
-            hidden = (rng.random(ids.shape) < unknown_rate) & ~np.isin(ids, [tokenizer.cls_id, tokenizer.sep_id])
-            ids[hidden] = tokenizer.unk_id
-
-        order = rng.permutation(len(arrays["targets"]))  # packing sorted them by length
-        return _cut({name: array[order] for name, array in arrays.items()}, rows)
+            order = rng.permutation(len(arrays["targets"]))  # packing sorted them by length
+            cut = _cut({name: array[order] for name, array in arrays.items()}, rows)
+            for i, batch in enumerate(cut):
+                yield (done + len(block) * (i + 0.5) / len(cut)) / len(examples), batch
+            done += len(block)
 
     def outputs(
         self, examples: Sequence[Any], rows: int, width: int, forward: Callable[[Batch], tf.Tensor]
     ) -> list[np.ndarray]:
         """What `forward` gives for each example as it is, [positions, labels]."""
         outputs = []
-        for part in splits.batches(examples):
+        for part in batches(examples):
             _, layout, inputs, sizes = self._lay_out(part, width)
             flat = layout.unpack(tf.concat([forward(batch) for batch in _cut(inputs, rows)], 0))
             outputs += np.split(flat.numpy(), np.cumsum(sizes)[:-1])
         return outputs
 
 
-def _cut(arrays: Batch, rows: int) -> list[Batch]:
-    """Batches of `rows` rows each, the last one filled up with empty rows."""
-    count = len(arrays["token_ids"])
+def fill_up(arrays: Batch, multiple: int) -> Batch:
+    """With empty rows added, up to a multiple of that many."""
     filled = {}
     for name, array in arrays.items():
-        empty_rows = np.full((-count % rows, *array.shape[1:]), -1 if name == "targets" else 0, array.dtype)
-        filled[name] = np.concatenate([array, empty_rows])
-    return [{name: array[i : i + rows] for name, array in filled.items()} for i in range(0, count, rows)]
+        blank = -1 if name in ("targets", "hidden_ids") else 0
+        filled[name] = np.concatenate([array, np.full((-len(array) % multiple, *array.shape[1:]), blank, array.dtype)])
+    return filled
+
+
+def _cut(arrays: Batch, rows: int) -> list[Batch]:
+    filled = fill_up(arrays, rows)
+    return [{name: x[i : i + rows] for name, x in filled.items()} for i in range(0, len(filled["token_ids"]), rows)]

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfbert.config import TrainOptions
 from tfbert.model import BERT
 from tfbert.predictor import Predictor
-from tfbert.tasks import Task
+from tfbert.tasks import Trainable
 
 DEFAULT_SIZE = 3
 TEMPERATURE = 2.0
@@ -38,7 +38,24 @@ class Snapshots:
     def add(self, dev_scores: dict[str, Any], outputs: list[np.ndarray]) -> None:
         """Take one of the predictor as it is now."""
         weights = [variable.numpy() for variable in self._variables] if self._options.ensemble else []
-        self._kept.append(_Snapshot(self._predictor.task.merit(dev_scores), weights, outputs))
+        self._kept.append(_Snapshot(self._predictor.trainable_task.merit(dev_scores), weights, outputs))
+
+    def state(self) -> tuple[list[float], dict[str, np.ndarray]]:
+        """For a checkpoint: the merits, and the arrays by name."""
+        arrays: dict[str, np.ndarray] = {}
+        for i, snapshot in enumerate(self._kept):
+            arrays |= {f"snapshot/{i}/weights/{j}": weight for j, weight in enumerate(snapshot.weights)}
+            if snapshot.outputs:
+                arrays[f"snapshot/{i}/outputs"] = np.concatenate(snapshot.outputs)
+                arrays[f"snapshot/{i}/ends"] = np.cumsum(list(map(len, snapshot.outputs)))
+        return [snapshot.merit for snapshot in self._kept], arrays
+
+    def restore(self, merits: list[float], arrays: dict[str, np.ndarray]) -> None:
+        for i, merit in enumerate(merits):
+            weights = [array for name, array in arrays.items() if name.startswith(f"snapshot/{i}/weights/")]
+            ends = arrays.get(f"snapshot/{i}/ends")
+            outputs = [] if ends is None else np.split(arrays[f"snapshot/{i}/outputs"], ends[:-1])
+            self._kept.append(_Snapshot(merit, weights, outputs))
 
     def shares(self) -> list[float]:
         merits = [snapshot.merit for snapshot in self._kept]
@@ -46,7 +63,7 @@ class Snapshots:
             merits = [1.0] * len(merits)
         return [merit / sum(merits) for merit in merits]
 
-    def _mean(self, lists: Sequence[list[np.ndarray]]) -> list[np.ndarray]:
+    def _mean(self, lists: Sequence[list[np.ndarray]]) -> list[Any]:
         shares = self.shares()
         return [sum(s * x for s, x in zip(shares, arrays, strict=True)) for arrays in zip(*lists, strict=True)]
 
@@ -64,15 +81,15 @@ class Snapshots:
         models = [self._predictor.model.copy("float32") for _ in self._kept]
         for model, snapshot in zip(models, self._kept, strict=True):
             model.set_weights(snapshot.weights[: len(model.weights)])
-        ensemble: Any = _Ensemble(models, self.shares(), self._predictor.task)
+        ensemble: Any = _Ensemble(models, self.shares(), self._predictor.trainable_task)
         return Predictor(ensemble, self._predictor.task)
 
 
 class _Ensemble:
     """Stands in for a `BERT` on packed rows."""
 
-    def __init__(self, models: list[BERT], shares: list[float], task: Task) -> None:
-        self.config, self.compute_output_shape = models[0].config, models[0].compute_output_shape
+    def __init__(self, models: list[BERT], shares: list[float], task: Trainable) -> None:
+        self.config = models[0].config
         self._models, self._shares, self._task = models, shares, task
 
     def __call__(self, **rows: tf.Tensor) -> tf.Tensor:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tfbert import scripts
 from tfbert.config import SCRATCH, BertConfig, TrainOptions
-from tfbert.tasks import Task
+from tfbert.tasks import Trainable
 
 ENGLISH, ENGLISH_UNCASED = "google-bert/bert-base-cased", "google-bert/bert-base-uncased"
 CHINESE = "google-bert/bert-base-chinese"
@@ -19,7 +19,7 @@ MAX_STEP_TOKENS = 4096  # unless --batch_size asks for more
 
 
 def choose_model(texts: Sequence[str]) -> str:
-    sample = " ".join(text[:1000] for text in texts[:: max(1, len(texts) // 2000)])
+    sample = " ".join(text[:1000] for text in texts)
     letters = [char for char in sample if char.isalpha()]
     ideographs = len(scripts.IDEOGRAPH.findall(sample))
     if ideographs > 0.3 * len(letters) and len(scripts.KANA.findall(sample)) < 0.1 * ideographs:
@@ -42,7 +42,9 @@ class Recipe:
     unknown_rate: float  # the share of training pieces that become [UNK]
 
 
-def plan(options: TrainOptions, config: BertConfig, task: Task, n_examples: int, n_tokens: int) -> Recipe:
+def plan(
+    options: TrainOptions, config: BertConfig, task: Trainable, n_examples: int, n_tokens: int, devices: int = 1
+) -> Recipe:
     scratch, window = options.model == SCRATCH, task.window
     mean_length = n_tokens / n_examples
     # A small set needs its updates more than it needs their speed.
@@ -52,10 +54,12 @@ def plan(options: TrainOptions, config: BertConfig, task: Task, n_examples: int,
         batch_size, step_tokens = math.ceil(MAX_STEP_TOKENS / mean_length), MAX_STEP_TOKENS
     rows = max(1, int(step_tokens // window))
     width = max(window, 8 * round(step_tokens / rows / 8))
+    if not options.batch_size and rows < devices:  # a row for each
+        batch_size, rows = round(devices * width / mean_length), devices
 
     # Narrower models want higher rates and more steps: 5e-5 at BERT-base's width, 5e-4 at 128.
     narrowness = 768 / config.d_model
-    rate = 1e-3 if scratch else 5e-3 if options.freeze_encoder else 5e-5 * narrowness**1.3
+    rate = 1e-3 if scratch else 5e-3 if options.freeze_encoder and task.labels else 5e-5 * narrowness**1.3
     least_epochs, least_steps, most_epochs = (
         (20, 6000, 60) if scratch else (task.default_epochs, 200 * narrowness**0.6, 25)
     )
@@ -64,4 +68,6 @@ def plan(options: TrainOptions, config: BertConfig, task: Task, n_examples: int,
     rate = options.learning_rate or float(f"{rate:.1e}")
     head_rate = rate if options.learning_rate and options.freeze_encoder else max(rate, NEW_WEIGHTS_RATE)
     # From scratch, hiding pieces is what teaches a model to read the context of a name that it has never seen.
-    return Recipe(options.epochs or epochs, batch_size, rate, head_rate, rows, width, 0.2 if scratch else 0)
+    return Recipe(
+        options.epochs or epochs, batch_size, rate, head_rate, rows, width, 0.2 if scratch and task.labels else 0
+    )

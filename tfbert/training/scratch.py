@@ -3,10 +3,10 @@
 import numpy as np
 
 from tfbert.model import BERT
-from tfbert.tasks import Task
+from tfbert.tasks import Trainable
 
 
-def build(task: Task) -> BERT:
+def build(task: Trainable) -> BERT:
     """Small, because a labelled set is too little to train more from random weights."""
     model = BERT(
         3,
@@ -14,9 +14,9 @@ def build(task: Task) -> BERT:
         4,
         512,
         task.tokenizer.vocab_size,
-        len(task.labels),
+        len(task.labels) or None,
         max(task.window, 512),
-        labels=task.labels,
+        labels=task.labels or None,
         head=task.head,
     )
     for block in model.encoder.blocks:
