@@ -19,8 +19,9 @@ from tfbert.training.diagnosis import Doctor
 HOSTILE = "<script>alert(1)</script> {{ 7*7 }} \x1b[2J\x9b"
 
 
-def assert_inert(output):
-    assert "<script>" not in output and "\x1b[2J" not in output and "\x9b" not in output
+def assert_inert(output, page=False):
+    assert ("&lt;script&gt;" in output and "<script>" not in output) if page else "<script>" in output
+    assert "\x1b[2J" not in output and "\x9b" not in output
     assert "{{ 7*7 }}" in output
 
 
@@ -47,12 +48,12 @@ def test_a_swamping_class_is_named_and_hostile_text_stays_text(micro, write, tmp
     assert_inert(said)
 
     page = (run / "report.html").read_text()
-    assert_inert(page)
+    assert_inert(page, page=True)
     assert not re.search(r'(src|href)="(?!data:)', page)
     shown = re.search("<pre>(.*)</pre>", page)[1].replace("&#39;", "'").replace("&#34;", '"')
     assert shlex.split(shown) == ["tfbert", *command, "--epochs=3"]
 
-    assert_inert(tfbert.load(run).predict([HOSTILE])._repr_html_())
+    assert_inert(tfbert.load(run).predict([HOSTILE])._repr_html_(), page=True)
     for arguments in ["predict", f"--model={run}", f"--input={data}", "--show"], ["inspect", f"--data={data}"]:
         assert main(arguments) == 0
         assert_inert(capsys.readouterr().out)
