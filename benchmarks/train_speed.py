@@ -33,16 +33,15 @@ BATCH_SIZE = 32
 def tfbert_side(examples: list[spans.TaggedText]) -> tuple[int, float]:
     import numpy as np
 
-    from tfbert import hardware
     from tfbert.training import recipe, start
     from tfbert.training.batches import Batcher
-    from tfbert.training.step import TrainStep
+    from tfbert.training.step import TrainStep, working_copy
 
     options = TrainOptions(data=DATA.value, model=MODEL.value, batch_size=BATCH_SIZE)
     predictor, _ = start.set_up("ner", Splits(examples, examples, []), options)
     task, batcher = predictor.task, Batcher(predictor.task)
     plan = recipe.plan(options, predictor.model.config, task, len(examples), batcher.count_tokens(examples))
-    step = TrainStep(predictor.model.copy(hardware.policy("auto")), task, plan, options)
+    step = TrainStep(working_copy(predictor.model, options)[0], task, plan, options)
     for epoch in range(2):
         started, tokens = time.perf_counter(), 0
         batches = batcher.epoch(examples, plan.rows, plan.width, np.random.default_rng(epoch))  # packing is timed

@@ -16,7 +16,10 @@ def commands():
     for page in PAGES:
         for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL):
             for line in re.split(r"\n| && ", block):
-                words, piped = shlex.split(re.sub(r"python train_(\w+)\.py", r"tfbert train \1", line.rstrip("\\"))), None
+                words, piped = (
+                    shlex.split(re.sub(r"python train_(\w+)\.py", r"tfbert train \1", line.rstrip("\\"))),
+                    None,
+                )
                 if "|" in words:
                     piped, words = words[1], words[3:]
                 if words[:1] == ["tfbert"]:

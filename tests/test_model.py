@@ -117,3 +117,26 @@ def test_dropout_is_at_its_rate_and_independent(jit):
     correlations = np.corrcoef([*draws, np.roll(draws[0], 1), np.roll(draws[0], 1000)])
     np.testing.assert_allclose(correlations, np.eye(5), atol=0.01)
     np.testing.assert_array_equal(first(ones), ones)
+
+
+@pytest.mark.parametrize("width", [40, 128])
+def test_int8_products_are_close_to_exact_ones_in_both_directions(width):
+    rng = np.random.default_rng(0)
+    sizes = 10 ** rng.uniform(-1, 1, (50, 1)), 10 ** rng.uniform(-1, 1, 24)  # each token and output has its own scale
+    x, kernel, dy = (
+        rng.normal(size=(50, width)) * sizes[0],
+        rng.normal(size=(width, 24)) * sizes[1],
+        rng.normal(size=(50, 24)),
+    )
+    x[0] = dy[1] = 0  # as padding is
+
+    @tf.function(jit_compile=True)
+    def both_ways(x, kernel, dy):
+        with tf.GradientTape() as tape:
+            tape.watch([x, kernel])
+            y = kernels.matmul_int8(x, kernel)
+        return y, *tape.gradient(y, [x, kernel], dy)
+
+    rough = both_ways(*(tf.constant(array, tf.float32) for array in (x, kernel, dy)))
+    for ours, exact in zip(rough, (x @ kernel, dy @ kernel.T, x.T @ dy), strict=True):
+        assert 1e-4 < np.linalg.norm(ours - exact) / np.linalg.norm(exact) < 0.02

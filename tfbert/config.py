@@ -8,7 +8,7 @@ from typing import Any
 from tfbert.errors import UserError
 
 MAX_TEXT_CHARS = 2_000_000
-PRECISIONS = ("auto", "float32", "bfloat16", "float16")
+PRECISIONS = ("auto", "float32", "bfloat16", "float16", "int8")
 POOLINGS = ("mean", "cls", "max", "tokens")
 # A tag for each token; the start and end of a span; a class for the whole text; the piece that a mask hides.
 HEADS = ("tags", "span", "class", "words")

@@ -61,16 +61,26 @@ def gpus() -> list[tf.config.PhysicalDevice]:
 
 
 def policy(precision: str) -> str:
-    """The Keras dtype policy for a `--precision`. Weights stay float32 under all of them."""
+    """The Keras dtype policy for a `--precision`; under int8, for all but the products. Weights stay float32."""
     check_choice("precision", precision, PRECISIONS)
-    if precision == "auto":
-        precision = _fastest()
+    if precision in ("auto", "int8"):
+        precision = _fastest_float()
     return precision if precision == "float32" else f"mixed_{precision}"
 
 
-def _fastest() -> str:
+def _fastest_float() -> str:
     if gpus():
         major, _ = tf.config.experimental.get_device_details(gpus()[0]).get("compute_capability", (0, 0))
         return "bfloat16" if major >= 8 else "float16" if major == 7 else "float32"
+    return "bfloat16" if {"avx512_bf16", "amx_bf16"} & _cpu_features() else "float32"
+
+
+def prefers_int8() -> bool:
+    """Whether this is the kind of CPU on which 8-bit products were measured to train faster."""
+    features = _cpu_features()
+    return not gpus() and {"avx512_vnni", "avx512_bf16"} <= features and "amx_bf16" not in features
+
+
+def _cpu_features() -> set[str]:
     cpu = Path("/proc/cpuinfo")
-    return "bfloat16" if cpu.exists() and {"avx512_bf16", "amx_bf16"} & {*cpu.read_text().split()} else "float32"
+    return set(cpu.read_text().split()) if cpu.exists() else set()

@@ -4,7 +4,9 @@ A mask is boolean, True where attention may look, and broadcasts to [batch, head
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import keras
@@ -14,7 +16,22 @@ import tensorflow as tf
 from tfbert import kernels
 from tfbert.errors import UserError
 
-INIT_STDDEV = 0.02  # BERT's
+_BLANK = ContextVar("blank", default=False)
+
+
+def random_matrix(shape: tuple[int, int], dtype: Any = None) -> tf.Tensor:
+    """BERT's first weights. One shared Keras initialiser would give every matrix the same values."""
+    return keras.initializers.TruncatedNormal(stddev=0.02)(shape, dtype)
+
+
+@contextmanager
+def blank_weights() -> Iterator[None]:
+    """For layers that are about to be overwritten: drawing BERT-base's random numbers takes seconds."""
+    token = _BLANK.set(True)
+    try:
+        yield
+    finally:
+        _BLANK.reset(token)
 
 
 def padding_mask(token_ids: tf.Tensor, pad_id: int = 0) -> tf.Tensor:
@@ -34,10 +51,10 @@ class _Layer(keras.layers.Layer):
         super().__init__(**kwargs)
         self.built = True
 
-    def add_matrix(self, name: str, shape: tuple[int, int], **kwargs: Any) -> keras.Variable:
-        # A new initialiser each time: a shared one would give every matrix the same values.
-        initializer = keras.initializers.TruncatedNormal(stddev=INIT_STDDEV)
-        return self.add_weight(name=name, shape=shape, initializer=initializer, **kwargs)
+    def add_matrix(self, name: str, shape: tuple[int, int]) -> keras.Variable:
+        """It stays float32 under mixed precision, so that only what is read of it needs a cast."""
+        initializer = "zeros" if _BLANK.get() else random_matrix
+        return self.add_weight(name=name, shape=shape, initializer=initializer, autocast=False)
 
     def look_up(self, table: keras.Variable, ids: tf.Tensor, training: bool) -> tf.Tensor:
         gather = kernels.lookup if training else tf.gather
@@ -49,18 +66,22 @@ class Dense(_Layer):
         super().__init__(**kwargs)
         self.kernel = self.add_matrix("kernel", (d_in, d_out))
         self.bias = self.add_weight(name="bias", shape=(d_out,), initializer="zeros")
+        self.int8 = False  # the compiled train step may turn this on
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
         d_in, d_out = self.kernel.shape
-        matmul = kernels.matmul if training else tf.matmul
-        y = tf.nn.bias_add(matmul(tf.reshape(x, [-1, d_in]), tf.convert_to_tensor(self.kernel)), self.bias)
-        return tf.reshape(y, tf.concat([tf.shape(x)[:-1], [d_out]], 0))
+        flat, kernel = tf.reshape(x, [-1, d_in]), tf.convert_to_tensor(self.kernel)
+        if self.int8:
+            y = kernels.matmul_int8(flat, kernel)
+        else:
+            y = (kernels.matmul if training else tf.matmul)(flat, tf.cast(kernel, x.dtype))
+        return tf.reshape(tf.nn.bias_add(y, self.bias), tf.concat([tf.shape(x)[:-1], [d_out]], 0))
 
 
 class Embedding(_Layer):
     def __init__(self, size: int, d_model: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.table = self.add_matrix("table", (size, d_model), autocast=False)  # cast the rows read, not the table
+        self.table = self.add_matrix("table", (size, d_model))
 
     def call(self, ids: tf.Tensor, training: bool = False) -> tf.Tensor:
         return self.look_up(self.table, ids, training)
@@ -80,7 +101,7 @@ class PositionalEncoding(_Layer):
         super().__init__(**kwargs)
         self.max_seq_len = max_seq_len
         if learned:
-            self.table = self.add_matrix("table", (max_seq_len, d_model), autocast=False)
+            self.table = self.add_matrix("table", (max_seq_len, d_model))
         else:
             self.table = tf.constant(scale * sinusoids(max_seq_len, d_model))
 
@@ -112,9 +133,9 @@ class MultiHeadAttention(_Layer):
         training: bool = False,
         return_weights: bool = False,
     ) -> Any:
-        batch, length = tf.shape(x)[0], tf.shape(x)[1]
-        qkv = tf.reshape(self.qkv(x, training=training), [batch, length, 3, self.n_heads, self.d_head])
-        q, k, v = tf.unstack(tf.transpose(qkv, [2, 0, 3, 1, 4]))  # each [batch, heads, length, d_head]
+        sliced = [tf.shape(x)[0], tf.shape(x)[1], self.n_heads, self.d_head]
+        qkv = tf.split(self.qkv(x, training=training), 3, axis=-1)
+        q, k, v = (tf.transpose(tf.reshape(part, sliced), [0, 2, 1, 3]) for part in qkv)  # [batch, heads, length, d]
 
         scores = tf.matmul(q / math.sqrt(self.d_head), k, transpose_b=True)  # [batch, heads, length, length]
         scores = tf.cast(scores, tf.float32)  # a softmax needs more than 16 bits
@@ -128,6 +149,12 @@ class MultiHeadAttention(_Layer):
         return (y, weights) if return_weights else y
 
 
+def gelu(x: tf.Tensor) -> tf.Tensor:
+    """x times the share of the normal distribution below x. BERT's is this exact form, not the tanh one."""
+    exact = tf.cast(x, tf.float32)
+    return tf.cast(0.5 * exact * (1 + tf.math.erf(exact * math.sqrt(0.5))), x.dtype)
+
+
 class FeedForward(_Layer):
     def __init__(self, d_model: int, dff: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -135,8 +162,7 @@ class FeedForward(_Layer):
         self.down = Dense(dff, d_model, dtype=self.dtype_policy)
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        hidden = tf.nn.gelu(self.up(x, training=training), approximate=False)  # BERT's is the erf form
-        return self.down(hidden, training=training)
+        return self.down(gelu(self.up(x, training=training)), training=training)
 
 
 def layer_norm(d_model: int, epsilon: float, dtype: keras.DTypePolicy) -> keras.layers.LayerNormalization:
@@ -227,6 +253,6 @@ class WordHead(_Layer):
         self.bias = self.add_weight(name="bias", shape=(vocab_size,), initializer="zeros", autocast=False)
 
     def call(self, x: tf.Tensor, table: tf.Tensor, training: bool = False) -> tf.Tensor:
-        x = tf.nn.gelu(self.transform(x, training=training), approximate=False)
+        x = gelu(self.transform(x, training=training))
         x = self.norm(x) if x.shape.rank == 3 else self.norm(x[None])[0]  # it is built for [batch, length, d_model]
         return tf.cast(tf.matmul(x, tf.cast(table, x.dtype), transpose_b=True), tf.float32) + self.bias

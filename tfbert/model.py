@@ -140,7 +140,10 @@ class BERT(keras.Model):
         if labels or head == "words" or target_vocab_size not in (None, config.target_vocab_size):
             size = target_vocab_size or len(labels or ()) or None
             config = replace(config, target_vocab_size=size, labels=labels or None, head=head, multi_label=False)
-        model = cls(**asdict(config), dtype=dtype)
+        with layers.blank_weights():
+            model = cls(**asdict(config), dtype=dtype)
+        for dense in filter(None, [model.head, model.word_head and model.word_head.transform]):  # these may be new
+            dense.kernel.assign(layers.random_matrix(dense.kernel.shape))
         checkpoint.load_into(model)
         return model
 
@@ -150,7 +153,8 @@ class BERT(keras.Model):
 
     def copy(self, dtype: Any) -> Self:
         """The same weights in a new model, which computes in `dtype`."""
-        model = type(self)(**asdict(self.config), dtype=dtype)
+        with layers.blank_weights():
+            model = type(self)(**asdict(self.config), dtype=dtype)
         model.copy_weights_from(self)
         return model
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import safetensors
 import safetensors.numpy
+import tensorflow as tf
 
 from tfbert import folders
 from tfbert.config import SPAN_LABELS, BertConfig
@@ -223,7 +224,7 @@ class Checkpoint:
                 skipped = _skipped_positions(self.config) * (names == [_POSITIONS])
                 shape = (rows // len(names) + skipped, *rest)
                 value = np.concatenate([self._read(name, shape)[skipped:] for name in names])
-            variable.assign(value.T if transposed else value)
+            variable.assign(tf.transpose(value) if transposed else value)
             left -= set(names)
         left = {name for name in left if not _SPARE.match(name)}
         if left:
@@ -269,7 +270,7 @@ def save(model: "BERT", folder: Path) -> None:
 
     tensors = {}
     for variable, names, transposed in _weights(model):
-        value = variable.numpy().T if transposed else variable.numpy()
+        value = (tf.transpose(variable) if transposed else variable).numpy()
         if names == [_POSITIONS]:
             value = np.pad(value, [(_skipped_positions(config), 0), (0, 0)])
         for name, part in zip(names, np.split(value, len(names)), strict=True):

@@ -25,7 +25,7 @@ from tfbert.training.ensemble import Snapshots
 from tfbert.training.frozen import Frozen
 from tfbert.training.interrupts import Interrupts
 from tfbert.training.progress import Progress
-from tfbert.training.step import TrainStep
+from tfbert.training.step import TrainStep, working_copy
 
 _KEPT = ("kept", "best_epoch", "dev", "collapse")  # what metrics.json says about the model beside it
 
@@ -60,7 +60,7 @@ class _Run:
         keras.utils.set_random_seed(options.seed)
         if hardware.gpus():
             tf.config.experimental.enable_op_determinism()
-        policy, devices = hardware.policy(options.precision), hardware.strategy().num_replicas_in_sync
+        devices = hardware.strategy().num_replicas_in_sync
 
         with hardware.strategy().scope():
             self.predictor, origin = start.set_up(task, data, options)
@@ -74,7 +74,8 @@ class _Run:
 
         # The step trains a copy. The original stays in float32, so that dev scores are those of the model as served.
         with hardware.strategy().scope():
-            self.step = TrainStep(model.copy(policy), self.task, self.plan, options)
+            trained, policy = working_copy(model, options)
+            self.step = TrainStep(trained, self.task, self.plan, options)
         self.frozen = Frozen(self.step.model, jit_compile=True) if options.freeze_encoder else None
         stand_in: Any = Frozen(model) if options.freeze_encoder else None
         self.scorer = Predictor(stand_in, self.task) if stand_in else self.predictor

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfbert import hardware
 from tfbert.config import TrainOptions
 from tfbert.model import BERT
 from tfbert.tasks import Trainable
@@ -13,9 +14,24 @@ from tfbert.training import ensemble, optimizer
 from tfbert.training.batches import Batch, fill_up
 from tfbert.training.recipe import Recipe
 
+INT8_WIDTH = 768
+
 
 def _xla(function: Callable) -> Any:
     return tf.function(function, jit_compile=True, autograph=False)
+
+
+def working_copy(original: BERT, options: TrainOptions) -> tuple[BERT, str]:
+    """The model in the number format that it is to be trained in, and that format's name."""
+    model = original.copy(hardware.policy(options.precision))
+    # Rounding pays only ahead of a wide product, and a frozen encoder has no backward pass to save on.
+    pays = hardware.prefers_int8() and model.config.d_model >= INT8_WIDTH and not options.freeze_encoder
+    if options.precision != "int8" and not (options.precision == "auto" and pays):
+        return model, model.dtype_policy.name
+    for block in model.encoder.blocks:
+        for dense in block.attention.qkv, block.attention.out, block.feed_forward.up, block.feed_forward.down:
+            dense.int8 = True
+    return model, "int8"
 
 
 class TrainStep:
