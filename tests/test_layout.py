@@ -11,7 +11,7 @@ LEVELS = [
     {"inspection", "outputs"},
     {"training"},
     {"predictor"},
-    {"export"},
+    {"export", "accelerated"},
     {"tasks"},
     {"model", "pretrained"},
     {"layers", "kernels", "text", "hardware"},

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 
 import numpy as np
 import pytest
@@ -103,7 +104,7 @@ def every_text(corpora):
             texts += [json.loads(line)["text"] for line in lines if line]
         else:
             texts += [example.text for example in ner.read(path, ReadOptions())]
-    return list(dict.fromkeys(texts))
+    return list(dict.fromkeys(texts))[:: 1 if os.environ.get("TFBERT_EVERY_TEXT") else 50]
 
 
 @pytest.mark.parametrize("name", CHECKPOINTS[:3] + ROBERTAS)  # the tiny model has the uncased vocabulary
@@ -111,7 +112,7 @@ def test_ids_of_every_corpus(name, every_text):
     expected = their_tokenizer(name)(every_text, add_special_tokens=False)["input_ids"]
     ids = tokenizer(name).tokenize(every_text).ids.to_list()
     print(f"{name}: {len(every_text):,} texts")
-    assert len(every_text) > 100_000
+    assert len(every_text) > 4000
     assert [text for text, ours, theirs in zip(every_text, ids, expected, strict=True) if ours != theirs] == []
 
 

@@ -41,7 +41,7 @@ def padding_mask(token_ids: tf.Tensor, pad_id: int = 0) -> tf.Tensor:
 
 def packing_mask(sequence_ids: tf.Tensor) -> tf.Tensor:
     """Keep apart the sequences that share a row. [batch, length] -> [batch, 1, length, length], block-diagonal"""
-    return tf.equal(sequence_ids[:, None, :, None], sequence_ids[:, None, None, :])
+    return tf.expand_dims(tf.equal(tf.expand_dims(sequence_ids, 2), tf.expand_dims(sequence_ids, 1)), 1)
 
 
 class _Layer(keras.layers.Layer):
@@ -165,10 +165,20 @@ class FeedForward(_Layer):
         return self.down(gelu(self.up(x, training=training)), training=training)
 
 
-def layer_norm(d_model: int, epsilon: float, dtype: keras.DTypePolicy) -> keras.layers.LayerNormalization:
-    norm = keras.layers.LayerNormalization(epsilon=epsilon, dtype=dtype)
-    norm.build((None, None, d_model))
-    return norm
+class LayerNorm(_Layer):
+    """Gives each token's vector the mean 0 and the variance 1, then a learned scale and shift."""
+
+    def __init__(self, d_model: int, epsilon: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.epsilon = epsilon
+        self.gamma = self.add_weight(name="gamma", shape=(d_model,), initializer="ones", autocast=False)
+        self.beta = self.add_weight(name="beta", shape=(d_model,), initializer="zeros", autocast=False)
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        exact = tf.cast(x, tf.float32)
+        centred = exact - tf.reduce_mean(exact, -1, keepdims=True)
+        variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
+        return tf.cast(centred * tf.math.rsqrt(variance + self.epsilon) * self.gamma + self.beta, x.dtype)
 
 
 class EncoderLayer(_Layer):
@@ -187,9 +197,9 @@ class EncoderLayer(_Layer):
         super().__init__(**kwargs)
         attention_drop_rate = drop_rate if attention_drop_rate is None else attention_drop_rate
         self.attention = MultiHeadAttention(d_model, n_heads, attention_drop_rate, dtype=self.dtype_policy)
-        self.attention_norm = layer_norm(d_model, norm_epsilon, self.dtype_policy)
+        self.attention_norm = LayerNorm(d_model, norm_epsilon, dtype=self.dtype_policy)
         self.feed_forward = FeedForward(d_model, dff, dtype=self.dtype_policy)
-        self.feed_forward_norm = layer_norm(d_model, norm_epsilon, self.dtype_policy)
+        self.feed_forward_norm = LayerNorm(d_model, norm_epsilon, dtype=self.dtype_policy)
         self.dropout = kernels.Dropout(drop_rate, dtype=self.dtype_policy)
 
     def call(
@@ -249,10 +259,9 @@ class WordHead(_Layer):
     def __init__(self, d_model: int, vocab_size: int, norm_epsilon: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.transform = Dense(d_model, d_model, dtype=self.dtype_policy)
-        self.norm = layer_norm(d_model, norm_epsilon, self.dtype_policy)
+        self.norm = LayerNorm(d_model, norm_epsilon, dtype=self.dtype_policy)
         self.bias = self.add_weight(name="bias", shape=(vocab_size,), initializer="zeros", autocast=False)
 
     def call(self, x: tf.Tensor, table: tf.Tensor, training: bool = False) -> tf.Tensor:
-        x = gelu(self.transform(x, training=training))
-        x = self.norm(x) if x.shape.rank == 3 else self.norm(x[None])[0]  # it is built for [batch, length, d_model]
+        x = self.norm(gelu(self.transform(x, training=training)))
         return tf.cast(tf.matmul(x, tf.cast(table, x.dtype), transpose_b=True), tf.float32) + self.bias

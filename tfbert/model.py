@@ -33,7 +33,7 @@ class BERT(keras.Model):
             layers.Embedding(c.type_vocab_size, c.d_model, dtype=policy) if c.type_vocab_size else None
         )
         self.positional_encoding = layers.PositionalEncoding(c.max_seq_len, c.d_model, learned, scale, dtype=policy)
-        self.embedding_norm = layers.layer_norm(c.d_model, c.norm_epsilon, policy)
+        self.embedding_norm = layers.LayerNorm(c.d_model, c.norm_epsilon, dtype=policy)
         self.dropout = kernels.Dropout(c.drop_rate, dtype=policy)
         self.encoder = layers.Encoder(
             c.n_layers, c.d_model, c.n_heads, c.dff, c.drop_rate, c.attention_drop_rate, c.norm_epsilon, dtype=policy
@@ -75,7 +75,7 @@ class BERT(keras.Model):
                 mask = layers.padding_mask(token_ids, self.config.pad_id)
             else:
                 mask = layers.packing_mask(sequence_ids)
-            x = self._embed(token_ids, type_ids, position_ids, training)  # [batch, length, d_model]
+            x = self.embed(token_ids, type_ids, position_ids, training)  # [batch, length, d_model]
             x, weights = self.encoder(x, mask, training=training, return_weights=True, layers=states_of or (-1,))
 
         if picked is not None:
@@ -86,7 +86,7 @@ class BERT(keras.Model):
             x = self._logits(x, training)
         return (x, weights) if return_weights else x
 
-    def _embed(self, token_ids: tf.Tensor, type_ids: Any, position_ids: Any, training: bool) -> tf.Tensor:
+    def embed(self, token_ids: tf.Tensor, type_ids: Any, position_ids: Any, training: bool = False) -> tf.Tensor:
         x = self.token_embedding(token_ids, training=training)
         if self.type_embedding is not None:
             one_type = type_ids is None or self.config.type_vocab_size == 1

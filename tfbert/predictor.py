@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfbert import display, export, folders, hardware, pretrained
+from tfbert import accelerated, display, export, folders, hardware, pretrained
 from tfbert.config import ReadOptions, check_choice, check_length
 from tfbert.corpora import splits
 from tfbert.corpora.examples import Example, batches
@@ -39,14 +39,15 @@ class Results(list):
 class Predictor:
     """A model, and the task that turns text into its input and its output into results."""
 
-    def __init__(self, model: BERT, task: Task) -> None:
+    def __init__(self, model: BERT, task: Task, stand_in: Any = None) -> None:
+        """`stand_in` predicts in the model's place: it is faster, or several models."""
         if task.tokenizer.vocab_size > model.config.input_vocab_size:
             raise UserError(
                 f"The vocabulary has {task.tokenizer.vocab_size:,} pieces, but the model has vectors for only "
                 f"{model.config.input_vocab_size:,}. They come from different checkpoints."
             )
         self.model, self.task = model, task
-        self._serve = export.serving_function(model, task)
+        self._serve = export.serving_function(stand_in or model, task)
 
     @property
     def trainable_task(self) -> Trainable:
@@ -156,7 +157,7 @@ def load(
 
     Any model serves `task="embedding"`, which `pooling` and `layers` imply; a pretrained one serves `task="mlm"`.
     """
-    policy, own = hardware.policy(precision), task_of(name)
+    policy, own = "float32" if precision == "int8" else hardware.policy(precision), task_of(name)
     chosen = {key: value for key, value in {"pooling": pooling, "layers": layers}.items() if value is not None}
     task = task or (Embedder.name if chosen else own)
     check_choice("task", task, tuple(TASKS))
@@ -175,6 +176,9 @@ def load(
         settings = {}  # the checkpoint's normalising and shortening belong to its own pooling
     model = BERT.from_pretrained(name, head=MLM.head if task == MLM.name else "tags", dtype=policy)
     window = min(settings.get("window", TASKS[task].default_window), model.config.max_seq_len)
+    engine = accelerated.int8 if precision == "int8" else accelerated.compiled if policy != "float32" else None
     return Predictor(
-        model, TASKS[task].for_model(Tokenizer.from_pretrained(name), window, model.config, settings | chosen)
+        model,
+        TASKS[task].for_model(Tokenizer.from_pretrained(name), window, model.config, settings | chosen),
+        engine and accelerated.Accelerated(model, engine),
     )

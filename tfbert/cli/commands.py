@@ -5,7 +5,6 @@ import json
 import logging
 import os
 import sys
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from tfbert import display, inspection, outputs
 from tfbert.config import POOLINGS, PRECISIONS, FileOptions, Options, ReadOptions, TrainOptions, option
 from tfbert.corpora import inputs, splits
-from tfbert.errors import UserError
+from tfbert.errors import UserError, quiet
 
 if TYPE_CHECKING:
     from tfbert.predictor import Predictor
@@ -146,18 +145,11 @@ def _load(model: str, **choices: Any) -> "Predictor":
 
 
 def _import_tensorflow(join_workers: bool = False) -> None:
-    """Quietly. It writes to descriptor 2 before it reads its own log level."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    stderr = os.dup(2)
-    with tempfile.TemporaryFile() as sink:
-        os.dup2(sink.fileno(), 2)
-        try:
-            tensorflow = importlib.import_module("tensorflow")
-            if join_workers:  # which must come before the devices are set up
-                importlib.import_module("tfbert.hardware").strategy()
-            tensorflow.config.list_logical_devices()
-        finally:
-            os.dup2(stderr, 2)
-            os.close(stderr)
+    with quiet():
+        tensorflow = importlib.import_module("tensorflow")
+        if join_workers:  # which must come before the devices are set up
+            importlib.import_module("tfbert.hardware").strategy()
+        tensorflow.config.list_logical_devices()
     for name in "tensorflow", "absl":
         logging.getLogger(name).setLevel(logging.ERROR)

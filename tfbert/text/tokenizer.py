@@ -65,7 +65,10 @@ class Tokenizer:
         words = self.vocabulary.split(texts)
         too_long = words.chars.row_lengths() > (self.vocabulary.max_word_chars or tf.int64.max)
         strings = tf.where(too_long, "?", tf.strings.unicode_encode(words.chars, "UTF-8"))  # "?": any single piece
-        ids, byte_starts, _ = self.vocabulary.op.tokenize_with_offsets(strings)  # [words, None]
+        distinct, which = tf.unique(strings)  # most words of a batch are repeats
+        ids, byte_starts, _ = self.vocabulary.op.tokenize_with_offsets(distinct)  # [distinct words, None]
+        found = tf.ragged.range(tf.gather(ids.row_starts(), which), tf.gather(ids.row_limits(), which))
+        ids, byte_starts = (found.with_values(tf.gather(column.values, found.values)) for column in (ids, byte_starts))
         word = tf.cast(ids.value_rowids(), tf.int64)
         ids = tf.where(tf.gather(too_long, word), self.unk_id, tf.cast(ids.values, tf.int32))
 

@@ -81,15 +81,14 @@ class Snapshots:
         models = [self._predictor.model.copy("float32") for _ in self._kept]
         for model, snapshot in zip(models, self._kept, strict=True):
             model.set_weights(snapshot.weights[: len(model.weights)])
-        ensemble: Any = _Ensemble(models, self.shares(), self._predictor.trainable_task)
-        return Predictor(ensemble, self._predictor.task)
+        task = self._predictor.trainable_task
+        return Predictor(models[0], task, _Ensemble(models, self.shares(), task))
 
 
 class _Ensemble:
     """Stands in for a `BERT` on packed rows."""
 
     def __init__(self, models: list[BERT], shares: list[float], task: Trainable) -> None:
-        self.config = models[0].config
         self._models, self._shares, self._task = models, shares, task
 
     def __call__(self, **rows: tf.Tensor) -> tf.Tensor:

@@ -77,8 +77,7 @@ class _Run:
             trained, policy = working_copy(model, options)
             self.step = TrainStep(trained, self.task, self.plan, options)
         self.frozen = Frozen(self.step.model, jit_compile=True) if options.freeze_encoder else None
-        stand_in: Any = Frozen(model) if options.freeze_encoder else None
-        self.scorer = Predictor(stand_in, self.task) if stand_in else self.predictor
+        self.scorer = Predictor(model, self.task, Frozen(model)) if options.freeze_encoder else self.predictor
         self.snapshots, self.interrupts = Snapshots(self.predictor, options), Interrupts()
         self.mistakes: list[report.Mistake] | None = None
 
