@@ -27,8 +27,9 @@ def test_chosen_layers_are_close_to_float32_and_do_not_depend_on_the_batch(preci
 
 
 def test_a_head_that_reads_only_some_positions():
-    exact, fast = (tfbert.load(TINY, precision=name, task="mlm").predict(TEXTS[2:3]) for name in ("float32", "int8"))
-    assert str(exact) != str(fast) and exact[0][0][0][0] == fast[0][0][0][0]
+    (exact,), (fast,) = (tfbert.load(TINY, name, "mlm").predict(TEXTS[2:3])[0] for name in ("float32", "int8"))
+    assert set(exact.pieces) == set(fast.pieces) and exact.scores != fast.scores
+    assert exact.scores == pytest.approx(fast.scores, abs=0.01)
 
 
 def test_an_encoder_is_converted_once_and_again_when_its_weights_change(micro, cache, caplog, monkeypatch):

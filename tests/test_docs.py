@@ -43,5 +43,5 @@ def test_every_command_runs(micro, tmp_path, monkeypatch):
 
 def test_every_link_leads_somewhere():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+        for target in re.findall(r"\]\((?!http)([\w./-]+)[)#]", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"

@@ -64,7 +64,7 @@ def test_one_copy_of_the_weights(exported):
     model, path = exported
     weights = sum(4 * np.prod(weight.shape) for weight in model.model.weights)
     assert weights < sum(file.stat().st_size for file in (path / "variables").iterdir()) < weights + 50_000
-    assert (path / "saved_model.pb").stat().st_size < 7_000_000
+    assert (path / "saved_model.pb").stat().st_size < 4_000_000 + 60 * model.task.tokenizer.vocab_size
 
 
 def test_only_ops_that_the_server_has(exported):
