@@ -1,4 +1,5 @@
 import fcntl
+import gc
 import os
 import subprocess
 import sys
@@ -9,11 +10,13 @@ from hypothesis import settings
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
+import tensorflow as tf  # noqa: E402
+
 import tfbert  # noqa: E402
 
 ROOT = Path(__file__).parent.parent
 TINY = "google/bert_uncased_L-2_H-128_A-2"
-
+gc.set_threshold(100_000)  # tracing makes many objects
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
@@ -105,6 +108,14 @@ def micro(made_once):
         tokenizer.save_pretrained(folder)
 
     return made_once("micro", make)
+
+
+@pytest.fixture(scope="module")
+def uncompiled():
+    """For tests of what happens around the step. XLA would take most of their time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tfbert.training.step._xla", lambda function: tf.function(function, autograph=False))
+        yield
 
 
 def small(name, family, folder):

@@ -62,7 +62,7 @@ def test_the_sample_is_learned_and_opens_in_transformers(classifier_run):
     assert list(result.scores.values()) == pytest.approx(their_logits(classifier_run, PAIR[0]).softmax(0), abs=1e-5)
 
 
-def test_roberta_trains_on_pairs_and_opens_in_transformers(small_roberta, tmp_path):
+def test_roberta_trains_on_pairs_and_opens_in_transformers(small_roberta, uncompiled, tmp_path):
     classifier = tfbert.train("classifier", ROOT / "data/pairs", model=small_roberta, output=tmp_path, epochs=2)
     with pytest.raises(tfbert.UserError, match="text_pair"):
         classifier.predict(["alone"])

@@ -26,7 +26,7 @@ def commands():
                     yield words[1:], piped
 
 
-def test_every_command_runs(micro, tmp_path, monkeypatch):
+def test_every_command_runs(micro, uncompiled, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("data").symlink_to(ROOT / "data")
     found = list(commands())

@@ -36,7 +36,7 @@ def test_the_last_k_snapshots_count_by_their_scores(start):
 
     assert snapshots.shares() == [0.25, 0.75]
     expected = 0.25 * probabilities[1] + 0.75 * probabilities[2]
-    np.testing.assert_allclose(np.exp(snapshots.ensemble().model(**rows)), expected, atol=1e-5)
+    np.testing.assert_allclose(np.exp(snapshots.ensemble().stand_in(**rows)), expected, atol=1e-5)
     np.testing.assert_allclose(snapshots.teacher()[0], expected, atol=1e-6)
     snapshots.average_weights()
     np.testing.assert_allclose(model.head.kernel, 0.25 * kernels[1] + 0.75 * kernels[2], atol=1e-6)
@@ -77,7 +77,7 @@ def test_the_teachers_weight_rises_from_a_tenth():
 
 
 @pytest.mark.parametrize("mean_f1, kept", [(51, "the mean of the weights"), (50, "epoch 2")])
-def test_the_mean_of_the_weights_is_kept_only_when_it_wins(tmp_path, micro, monkeypatch, mean_f1, kept):
+def test_the_mean_of_the_weights_is_kept_only_when_it_wins(uncompiled, tmp_path, micro, monkeypatch, mean_f1, kept):
     heads, calibrate, f1 = [], tfbert.Predictor.calibrate, iter([50, 50, 99, mean_f1])
 
     def scripted(self, examples):

@@ -54,7 +54,7 @@ def test_masks_are_whole_words_80_10_10_and_new_in_each_epoch(cased, write):
     assert np.mean(tf.gather(second.hidden_ids, second.best_position).numpy()[drawn] >= 0) < 0.2
 
 
-def test_an_adapted_model_opens_in_transformers_and_starts_other_tasks(mlm_run, tmp_path):
+def test_an_adapted_model_opens_in_transformers_and_starts_other_tasks(mlm_run, uncompiled, tmp_path):
     _, report = transformers.AutoModelForMaskedLM.from_pretrained(mlm_run, output_loading_info=True)
     assert not any(report.values())
     before, after = (tfbert.load(name, task="mlm").score(PASSAGES)["loss"] for name in (TINY, mlm_run))

@@ -20,6 +20,7 @@ from tfbert.text.windows import split_pairs
 
 CHECKPOINTS = ["google-bert/bert-base-cased", "google-bert/bert-base-uncased", "google-bert/bert-base-chinese", TINY]
 ROBERTAS = ["FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"]
+THOROUGH = os.environ.get("TFBERT_THOROUGH")  # every checkpoint and every text, which takes minutes more
 TEXTS = [
     "Grüße aus Zürich, said José García on 1996-08-22.",
     "张伟在北京大学读MBA，２００９年毕业。",
@@ -39,7 +40,7 @@ def their_tokenizer(name):
     return transformers.AutoTokenizer.from_pretrained(name)
 
 
-@pytest.mark.parametrize("name", CHECKPOINTS + ROBERTAS)
+@pytest.mark.parametrize("name", CHECKPOINTS + ROBERTAS if THOROUGH else [CHECKPOINTS[0], TINY, ROBERTAS[0]])
 def test_hidden_states(name):
     inputs = their_tokenizer(name)(TEXTS[:3], TEXTS[2::-1], padding=True, return_tensors="pt")
     with torch.no_grad():
@@ -83,6 +84,18 @@ def test_robertas_words_lie_where_they_are_in_the_text(name):
     assert {"🎉", "Okafor", "Jose\u0301", "Zürich"} <= set(words)
 
 
+def test_xlm_roberta_breaks_ties_as_transformers_does():
+    texts = [
+        f"{word}{mark * count}好" for word in ("", "就好了", "see ") for mark in "!~。—哈" for count in range(1, 12)
+    ]
+    expected = their_tokenizer(ROBERTAS[1])(texts, add_special_tokens=False, return_offsets_mapping=True)
+    tokens = tokenizer(ROBERTAS[1]).tokenize(texts)
+    assert tokens.ids.to_list() == expected["input_ids"]
+    assert [ends[-2:] for ends in tokens.ends.to_list() if len(ends) > 2] == [
+        [end for _, end in places[-2:]] for places in expected["offset_mapping"] if len(places) > 2
+    ]
+
+
 def strings_in(value):
     if isinstance(value, str):
         yield value
@@ -104,7 +117,7 @@ def every_text(corpora):
             texts += [json.loads(line)["text"] for line in lines if line]
         else:
             texts += [example.text for example in ner.read(path, ReadOptions())]
-    return list(dict.fromkeys(texts))[:: 1 if os.environ.get("TFBERT_EVERY_TEXT") else 50]
+    return list(dict.fromkeys(texts))[:: 1 if THOROUGH else 50]
 
 
 @pytest.mark.parametrize("name", CHECKPOINTS[:3] + ROBERTAS)  # the tiny model has the uncased vocabulary

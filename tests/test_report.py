@@ -16,6 +16,7 @@ from tfbert.corpora import splits
 from tfbert.training import start
 from tfbert.training.diagnosis import Doctor
 
+pytestmark = pytest.mark.usefixtures("uncompiled")
 HOSTILE = "<script>alert(1)</script> {{ 7*7 }} \x1b[2J\x9b"
 
 

@@ -26,7 +26,7 @@ def weights(folder):
     return (folder / "model.safetensors").read_bytes()
 
 
-def test_a_stopped_run_goes_on_to_the_weights_of_an_unbroken_one(tmp_path, monkeypatch):
+def test_a_stopped_run_goes_on_to_the_weights_of_an_unbroken_one(uncompiled, tmp_path, monkeypatch):
     def train(name, **changes):
         options = dict(model=FORMAT_1 / "model", epochs=3, limit=40, ensemble=2, self_distill=True) | changes
         return tfbert.train("ner", ROOT / "data/ner", output=tmp_path / name, **options)

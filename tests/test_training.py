@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import torch
-from conftest import ROOT
+from conftest import ROOT, TINY
 
 import tfbert
 from tfbert import UserError
@@ -141,7 +141,7 @@ def test_the_crf_is_learned_and_stored(chinese_run):
 
 
 @pytest.fixture
-def quick(micro):
+def quick(micro, uncompiled):
     defaults = dict(model=micro, epochs=1, limit=30)
     return lambda output, data=SAMPLE, **options: tfbert.train("ner", data, output=output, **defaults | options)
 
@@ -162,7 +162,7 @@ def test_a_worse_later_epoch_is_not_kept(quick, tmp_path, monkeypatch):
 
 def test_the_same_seed_gives_the_same_weights(quick, tmp_path):
     for name, seed in ("a", 1), ("b", 1), ("c", 2):
-        quick(tmp_path / name, model="scratch", crf=False, seed=seed)
+        quick(tmp_path / name, model=TINY, seed=seed)
     a, b, c = ((tmp_path / name / "model.safetensors").read_bytes() for name in "abc")
     assert a == b != c
 
@@ -186,7 +186,7 @@ def test_a_model_is_replaced_only_when_asked(quick, tmp_path, chinese_run, caplo
         quick(tmp_path)
     assert tfbert.load(tmp_path).task.crf is not None
     with caplog.at_level(logging.INFO, "tfbert"):
-        assert quick(tmp_path, overwrite=True).task.crf is None
+        assert quick(tmp_path, overwrite=True, model=TINY).task.crf is None
     assert "Epoch 1: loss" in caplog.text
     assert (tmp_path / "notes.txt").exists() and not (tmp_path / "spiece.model").exists()
 

@@ -46,7 +46,7 @@ class Predictor:
                 f"The vocabulary has {task.tokenizer.vocab_size:,} pieces, but the model has vectors for only "
                 f"{model.config.input_vocab_size:,}. They come from different checkpoints."
             )
-        self.model, self.task = model, task
+        self.model, self.task, self.stand_in = model, task, stand_in
         self._serve = export.serving_function(stand_in or model, task)
 
     @property

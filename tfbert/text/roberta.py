@@ -125,6 +125,19 @@ class Unigram(_FromJson):
         (table,) = (step["precompiled_charsmap"] for step in steps if step["type"] == "Precompiled")
         model = proto.ModelProto(normalizer_spec={"precompiled_charsmap": base64.b64decode(table)})
         self._build(model, content["model"]["vocab"])
+        units: dict[str, int] = {}  # the shortest string that a piece repeats, numbered
+        self._units = tf.constant([units.setdefault(p[: (p + p).find(p, 1)], len(units)) for p in self.pieces])
+
+    def cut(self, words: tf.Tensor) -> tuple[tf.RaggedTensor, tf.RaggedTensor]:
+        """Pieces like ! and !!! tie in either order. The op lets rounding decide; transformers puts the short first."""
+        ids, starts, ends = self.op.tokenize_with_offsets(words)
+        units, word = tf.gather(self._units, ids.values), ids.value_rowids()
+        begins = (units != previous(units, -1)) | (word != previous(word, -1))
+        run, sizes = tf.cast(ops.count(begins) - 1, tf.int64), tf.cast(ends.values - starts.values, tf.int64)
+        order = tf.argsort(run * 2**32 + sizes, stable=True)
+        before = tf.cumsum(tf.gather(sizes, order), exclusive=True)
+        moved = tf.gather(tf.cast(starts.values[begins], tf.int64) - before[begins], run) + before
+        return ids.with_values(tf.gather(ids.values, order)), ids.with_values(moved)
 
     def surfaces(self) -> list[str]:
         return [piece.removeprefix("▁") for piece in self.pieces]

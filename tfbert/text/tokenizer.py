@@ -66,7 +66,7 @@ class Tokenizer:
         too_long = words.chars.row_lengths() > (self.vocabulary.max_word_chars or tf.int64.max)
         strings = tf.where(too_long, "?", tf.strings.unicode_encode(words.chars, "UTF-8"))  # "?": any single piece
         distinct, which = tf.unique(strings)  # most words of a batch are repeats
-        ids, byte_starts, _ = self.vocabulary.op.tokenize_with_offsets(distinct)  # [distinct words, None]
+        ids, byte_starts = self.vocabulary.cut(distinct)
         found = tf.ragged.range(tf.gather(ids.row_starts(), which), tf.gather(ids.row_limits(), which))
         ids, byte_starts = (found.with_values(tf.gather(column.values, found.values)) for column in (ids, byte_starts))
         word = tf.cast(ids.value_rowids(), tf.int64)

@@ -40,6 +40,10 @@ class Vocabulary(ABC):
     def split(self, texts: tf.Tensor) -> Words:
         return self._splitter(texts)
 
+    def cut(self, words: tf.Tensor) -> tuple[tf.RaggedTensor, tf.RaggedTensor]:
+        """The id of each piece and its first byte, both [words, None]."""
+        return self.op.tokenize_with_offsets(words)[:2]
+
     def surfaces(self) -> list[str]:
         """The pieces as a reader would write them."""
         return self.pieces
