@@ -249,3 +249,13 @@ def test_a_damaged_file_gives_examples_or_a_message(write, whole, where, length,
         ]
     except UserError as error:
         assert "data.txt" in str(error)
+
+
+def test_pairs_without_a_label_column(read):
+    with pytest.raises(UserError, match="found no labels in 'sentence1', 'sentence2'"):
+        read("sentence1\tsentence2\nIt rains.\tIt is wet.\n")
+
+
+def test_an_answers_start_may_be_written_as_text(write):
+    record = {"question": "Who?", "context": "Ana met Ana.", "answers": [{"text": "Ana", "answer_start": "8"}]}
+    assert splits.READERS["qa"](write(lines([record]), "a.jsonl"), ReadOptions())[0].span == (8, 11)

@@ -136,7 +136,8 @@ def _choose(
     if not label:
         short = [i for i in rest if _mean_length(columns[i]) < 40]
         label = [i for i in short if 1 < len(set(columns[i])) <= max(len(columns[i]) / 2, 3)]
-        if not label and len(rest + first) == 2 and not _counts_up(columns[rest[0]]):  # too few rows to repeat a label
+        # There may be too few rows to repeat a label.
+        if not label and rest and len(rest + first) == 2 and not _counts_up(columns[rest[0]]):
             label = sorted(short, key=lambda i: _mean_length(columns[i]))[:1]
         label = [i for i in label if not _is_prose(columns[i])] or label
     if not label:

@@ -1,5 +1,6 @@
 """Questions with their answers: SQuAD's nested JSON, Hugging Face's flat JSON Lines, or a table."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -132,9 +133,9 @@ def _answers(record: dict[str, Any], place: str) -> list[tuple[str, int]]:
         case _:
             raise UserError(f'{place}: "answers" must have the form in {_FORM}; with no answer, it is [].')
     for text, start in pairs:
-        if not isinstance(text, str | int | float) or not isinstance(start, int | float) or start % 1 != 0:
+        if not isinstance(text, str | int | float) or not re.fullmatch(r"-?\d{1,15}(\.0)?", str(start)):
             raise UserError(f'{place}: an answer needs a "text" and a whole number "answer_start".')
-    pairs = [(str(text), int(start)) for text, start in pairs]  # a spreadsheet turns "1998" into a number
+    pairs = [(str(text), int(float(start))) for text, start in pairs]  # a spreadsheet turns "1998" into a number
     return [(text.strip(), start + len(text) - len(text.lstrip())) for text, start in pairs if text.strip()]
 
 
