@@ -2,13 +2,13 @@
 
 import functools
 import re
-import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _CONTEXT_CHARS = 200
 N_COLOURS = 6
+_SEEN: dict[str, int] = {}
 
 
 class Drawing(NamedTuple):
@@ -38,7 +38,8 @@ def harmless(text: str) -> str:
 
 
 def colour_of(label: str) -> int:
-    return zlib.crc32(label.encode(errors="replace")) % N_COLOURS
+    """In order of first sight, so that the first six labels all differ."""
+    return _SEEN.setdefault(label, len(_SEEN)) % N_COLOURS
 
 
 def for_terminal(drawing: Drawing, colours: bool = False, short: bool = False) -> str:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate, pairwise
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,7 +39,8 @@ def read(
         raise UserError(
             f"{path}:{sample[0].line}: expected a token and its tag, separated by a space, a tab or a comma."
         )
-    columns = [Counter(column) for column in zip(*(r.cells for r in sample if len(r.cells) == width), strict=True)]
+    regular = [row.cells for row in sample if len(row.cells) == width]
+    columns = [Counter(map(itemgetter(i), regular)) for i in range(width)]
     # An index column counts up. Numbers that are tokens do not, line after line.
     steps = [_is_next(a.cells[0], b.cells[0]) for a, b in pairwise(sample[:1000]) if b.line == a.line + 1]
     indexed = width > 2 and sum(steps) > 0.8 * len(steps)
@@ -88,14 +90,21 @@ def _blocks(lines: list[str], breaks: Collection[int]) -> Iterator[tuple[int, li
     block: list[_Row] = []
     for number, line in enumerate([*lines, ""], 1):
         line = line.strip(" \t").removeprefix("\ufeff")  # files joined end to end keep their byte-order marks
-        opens_document = _DOCUMENT.search(line)
+        opens_document = ("#" in line or "t-" in line.lower()) and _DOCUMENT.search(line)
         is_gap = opens_document or not line.strip()
         if is_gap or number in breaks:
             if block:
                 yield document, block
             document, block = document + bool(opens_document), []
-        if not is_gap and not _METADATA.match(line) and not (number == 1 and _HEADER.fullmatch(line)):
-            cells = [cell.strip(" ") for cell in line.split("\t") if cell] if "\t" in line else _GAP.split(line)
+        if (
+            not is_gap
+            and not (line[0] == "#" and _METADATA.match(line))
+            and not (number == 1 and _HEADER.fullmatch(line))
+        ):
+            if "\t" in line:
+                cells = [cell.strip(" ") for cell in line.split("\t") if cell]
+            else:
+                cells = _GAP.split(line) if "  " in line else line.split(" ")
             block.append(_Row(number, cells))
 
 

@@ -2,8 +2,10 @@
 
 import ast
 import contextlib
+import gc
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,19 @@ _SENTENCE = re.compile(r"sent(ence)?_?(id|idx|no|num|number)?")
 _ENDS_IN_TAG = re.compile(r'[,;] ?"?(O|[BIESMLU]-\S+?)"?[,; ]*$')
 
 
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """A file makes a few objects for each line, and no cycles. Looking for those would double the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_without_collection()
 def read(path: Path, options: ReadOptions) -> Examples:
     lines = files.read_lines(path, options.encoding)
     if records.is_json(path, lines):
