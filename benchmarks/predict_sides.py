@@ -1,0 +1,196 @@
+"""The sides of `speed.py --work=predict`, in inputs a second: one at a time, in bulk, and as a long document.
+
+tfbert goes from strings to finished results. A peer tokenises, sorts by length and computes logits; no more.
+"""
+
+import functools
+import os
+import random
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from tfbert.config import ReadOptions
+from tfbert.corpora import splits
+
+SST2 = ("classifier", "classification/sst2/dev.tsv")
+TASKS = {  # the model, transformers' name for its head, the window, the reader and the file, and how many inputs
+    "ner": ("dslim/bert-base-NER", "ForTokenClassification", 128, ("ner", "ner/conll2003/test.txt"), 256),
+    "qa": (
+        "distilbert/distilbert-base-cased-distilled-squad",
+        "ForQuestionAnswering",
+        384,
+        ("qa", "qa/xquad/xquad.en.json"),
+        64,
+    ),
+    "classifier": (
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+        "ForSequenceClassification",
+        512,
+        SST2,
+        384,
+    ),
+    "embedding": ("sentence-transformers/all-MiniLM-L6-v2", "", 256, SST2, 768),
+}
+THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+Predict = Callable[[list[tuple[str, ...]]], object]
+
+
+def timed(task: str, corpora: Path, predict: Predict) -> dict[str, float]:
+    """Each workload runs once before it is timed."""
+    *_, (reader, name), count = TASKS[task]
+    examples = random.Random(0).sample(splits.READERS[reader](corpora / name, ReadOptions()), count)
+    inputs = [tuple(filter(None, example.inputs)) for example in examples]
+    document = (*inputs[0][:-1], " ".join(strings[-1] for strings in inputs)[:8000])
+
+    def seconds(batch: list[tuple[str, ...]]) -> float:
+        started = time.perf_counter()
+        predict(batch)
+        return time.perf_counter() - started
+
+    for _ in range(2):
+        single = statistics.median(seconds([strings]) for strings in inputs[:15])
+        figures = {"one": 1 / single, "bulk": count / seconds(inputs), "document": 1 / seconds([document])}
+    if task == "embedding":
+        del figures["document"]  # the checkpoint reads only its first window
+    return figures
+
+
+def prepare(task: str, corpora: Path, scratch: Path) -> None:
+    import torch
+    from onnxruntime.quantization import quantize_dynamic
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    model, names = torch_model(task, attn_implementation="eager"), ["input_ids", "attention_mask"]
+
+    class Logits(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+            return self.model(**dict(zip(names, inputs, strict=True)))[0]
+
+    example, axes = (torch.tensor([[5, 6, 7]] * 2), torch.tensor([[1, 1, 0]] * 2)), {0: "batch", 1: "length"}
+    plain, fused = scratch / "plain.onnx", scratch / "float32.onnx"
+    options = {"input_names": names, "dynamic_axes": dict.fromkeys(names, axes), "dynamo": False}
+    torch.onnx.export(Logits().eval(), example, plain, **options)
+    optimize_model(str(plain), "bert", opt_level=0).save_model_to_file(str(fused))
+    quantize_dynamic(fused, scratch / "int8.onnx", extra_options={"DefaultTensorType": 1})
+    command = [sys.executable, "-m", "tfbert", "export", f"--model={TASKS[task][0]}", f"--output={scratch / 'saved'}"]
+    subprocess.run(command, check=True)
+
+
+def torch_model(task: str, **options: object) -> Callable:
+    import transformers
+
+    return getattr(transformers, f"AutoModel{TASKS[task][1]}").from_pretrained(TASKS[task][0], **options).eval()
+
+
+def peer(task: str, corpora: Path, forward: Callable[[dict[str, np.ndarray]], object]) -> dict[str, float]:
+    import transformers
+
+    name, _, window, *_ = TASKS[task]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    overlap = {"ner": window // 4, "qa": window // 3}.get(task, window // 8)  # as in tfbert
+    cut = {"truncation": "only_second" if task == "qa" else True, "max_length": window, "stride": overlap}
+
+    def predict(inputs: list[tuple[str, ...]]) -> None:
+        encoded = tokenizer(*map(list, zip(*inputs, strict=True)), return_overflowing_tokens=True, **cut)
+        rows = sorted(encoded["input_ids"], key=len, reverse=True)
+        while rows:
+            size = max(1, 512 // len(rows[0]))
+            batch, rows = rows[:size], rows[size:]
+            ids = np.array([row + [0] * (len(batch[0]) - len(row)) for row in batch])
+            forward({"input_ids": ids, "attention_mask": (ids != 0).astype(np.int64)})
+
+    return timed(task, corpora, predict)
+
+
+def pytorch(task: str, corpora: Path, scratch: Path) -> dict[str, float]:
+    import torch
+
+    model = torch_model(task, dtype=torch.bfloat16)
+    with torch.inference_mode():
+        return peer(task, corpora, lambda inputs: model(**{name: torch.tensor(x) for name, x in inputs.items()}))
+
+
+def onnx_runtime(precision: str, task: str, corpora: Path, scratch: Path) -> dict[str, float]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = THREADS
+    session = onnxruntime.InferenceSession(scratch / f"{precision}.onnx", options)
+    return peer(task, corpora, lambda inputs: session.run(None, inputs))
+
+
+def open_vino(task: str, corpora: Path, scratch: Path) -> dict[str, float]:
+    import openvino
+
+    settings = {"INFERENCE_NUM_THREADS": THREADS}  # it chooses bfloat16 where the CPU has it
+    return peer(task, corpora, openvino.Core().compile_model(scratch / "plain.onnx", "CPU", settings))
+
+
+def library(precision: str, task: str, corpora: Path, scratch: Path) -> dict[str, float]:
+    import tfbert
+
+    return timed(task, corpora, tfbert.load(TASKS[task][0], precision=precision).predict)
+
+
+def saved_model(task: str, corpora: Path, scratch: Path) -> dict[str, float]:
+    """Through a session, 32 unsorted inputs at a time, as a server gets them."""
+    import tensorflow as tf
+    import tensorflow_text  # noqa: F401 (registers the tokeniser ops)
+
+    session = tf.compat.v1.Session(graph=tf.Graph())
+    signature = tf.compat.v1.saved_model.load(session, ["serve"], str(scratch / "saved/1")).signature_def[
+        "serving_default"
+    ]
+    names = [signature.inputs[name].name for name in (["question", "context"] if task == "qa" else ["text"])]
+    fetches = [tensor.name for tensor in signature.outputs.values()]
+
+    def predict(inputs: list[tuple[str, ...]]) -> None:
+        for i in range(0, len(inputs), 32):
+            session.run(fetches, dict(zip(names, zip(*inputs[i : i + 32], strict=True), strict=True)))
+
+    return timed(task, corpora, predict)
+
+
+def cold(side: str, task: str, corpora: Path, scratch: Path) -> dict[str, float]:
+    """A whole process, for one sentence."""
+    name, text = TASKS[task][0], "Maria Rossi flew to Oslo."
+    script = f"import transformers; print(transformers.pipeline(model={name!r})({text!r}))"
+    if task in ("qa", "embedding"):  # these have no pipeline that does the same
+        script = f"import transformers as t; x = t.AutoTokenizer.from_pretrained({name!r})([{text!r}]); "
+        script += f"print(t.AutoModel{TASKS[task][1]}.from_pretrained({name!r})(**x.convert_to_tensors('pt'))[0])"
+    arguments = ["-m", "tfbert", "predict", f"--model={name}"] if side == "tfbert" else ["-c", script]
+    line = f'{{"question": "Who?", "context": "{text}"}}' if task == "qa" else text
+    started = time.perf_counter()
+    subprocess.run([sys.executable, *arguments], input=line, text=True, check=True)
+    return {"cold starts/min": 60 / (time.perf_counter() - started)}
+
+
+SIDES = {
+    "ONNX Runtime float32": functools.partial(onnx_runtime, "float32"),
+    "tfbert float32": functools.partial(library, "float32"),
+    "tfbert SavedModel": saved_model,
+    "PyTorch bfloat16": pytorch,
+    "tfbert bfloat16": functools.partial(library, "bfloat16"),
+    "ONNX Runtime int8": functools.partial(onnx_runtime, "int8"),
+    "OpenVINO": open_vino,
+    "tfbert int8": functools.partial(library, "int8"),
+    "transformers script": functools.partial(cold, "transformers"),
+    "tfbert predict": functools.partial(cold, "tfbert"),
+}
+MATCHES = [
+    ("tfbert float32", ["ONNX Runtime float32"]),
+    ("tfbert SavedModel", ["ONNX Runtime float32"]),
+    ("tfbert bfloat16", ["PyTorch bfloat16"]),
+    ("tfbert int8", ["ONNX Runtime int8", "OpenVINO"]),
+    ("tfbert predict", ["transformers script"]),
+]

@@ -1,0 +1,79 @@
+"""tfbert and its peers in turn, on this machine, each in a process of its own.
+
+    python benchmarks/speed.py --corpora=DIR [--work=train] [--tasks=ner] [--runs=3]
+
+It prints each side's speed and peak memory, then tfbert's lead over the fastest peer of the same number format: the
+median over the runs, and the range.
+"""
+
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import predict_sides
+import train_sides
+from absl import app, flags
+
+WORK = {"train": train_sides, "predict": predict_sides}
+CORPORA = flags.DEFINE_string("corpora", None, "The folder of public corpora.", required=True)
+CHOSEN = flags.DEFINE_list("work", list(WORK), "What to time.")
+TASKS = flags.DEFINE_list("tasks", ["ner", "qa", "classifier", "embedding"], "For which tasks.")
+SKIP = flags.DEFINE_list("skip", [], "Sides to leave out.")
+RUNS = flags.DEFINE_integer("runs", 3, "Of each side.")
+SIDE = flags.DEFINE_string("side", None, "Run this side alone, and print its figures as JSON.")
+SCRATCH = flags.DEFINE_string("scratch", None, "Where that side finds the exported models.")
+
+Figures = dict[str, float]  # higher is faster, but for "GB"
+
+
+def in_own_process(work: str, task: str, side: str, scratch: str) -> Figures:
+    print(f"{work} {task}: {side} ...", file=sys.stderr)
+    given = {"corpora": CORPORA.value, "work": work, "tasks": task, "side": side, "scratch": scratch}
+    command = [sys.executable, __file__, *(f"--{name}={value}" for name, value in given.items())]
+    done = subprocess.run(command, env=os.environ | {"CI": "true"}, capture_output=True, text=True)  # no telemetry
+    if done.returncode:
+        sys.exit(done.stderr)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def compare(work: str, task: str) -> None:
+    module = WORK[work]
+    with tempfile.TemporaryDirectory() as scratch:
+        if hasattr(module, "prepare"):
+            in_own_process(work, task, "prepare", scratch)
+        sides = [side for side in module.SIDES if side not in SKIP.value]
+        runs = [{side: in_own_process(work, task, side, scratch) for side in sides} for _ in range(RUNS.value)]
+
+    columns = [*dict.fromkeys(name for figures in runs[0].values() for name in figures if name != "GB"), "GB"]
+    print(f"\n| {work} {task} | {' | '.join(columns)} |\n|---|{'---|' * len(columns)}")
+    for side in sides:
+        cells = (f"{statistics.median(r[side][c] for r in runs):.4g}" if c in runs[0][side] else "" for c in columns)
+        print(f"| {side} | {' | '.join(cells)} |")
+    for ours, peers in module.MATCHES:
+        if {ours, *peers} <= {*sides}:
+            leads = ([r[ours][c] / max(r[p][c] for p in peers) for r in runs if c in r[ours]] for c in columns[:-1])
+            cells = (f"{statistics.median(x):.2f}x ({min(x):.2f} to {max(x):.2f})" if x else "" for x in leads)
+            print(f"| {ours} against {' or '.join(peers)} | {' | '.join(cells)} | |", flush=True)
+
+
+def main(_: list[str]) -> None:
+    if SIDE.value:
+        module = WORK[CHOSEN.value[0]]
+        side = module.prepare if SIDE.value == "prepare" else module.SIDES[SIDE.value]
+        figures = side(TASKS.value[0], Path(CORPORA.value), Path(SCRATCH.value)) or {}
+        peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+        print("\n" + json.dumps(figures | {"GB": round(peak * (1 if sys.platform == "darwin" else 1024) / 1e9, 1)}))
+        return
+    for work in CHOSEN.value:
+        for task in TASKS.value:
+            if task in WORK[work].TASKS:
+                compare(work, task)
+
+
+if __name__ == "__main__":
+    app.run(main)
