@@ -15,7 +15,7 @@ LEVELS = [
     {"tasks"},
     {"model", "pretrained"},
     {"layers", "kernels", "text", "hardware"},
-    {"corpora", "metrics", "config", "folders", "scripts", "errors", "display"},  # no TensorFlow
+    {"corpora", "metrics", "config", "folders", "scripts", "errors", "process", "display"},  # no TensorFlow
 ]
 FILES = [path for path in sorted((ROOT / "tfbert").rglob("*.py")) if path != ROOT / "tfbert/__init__.py"]
 

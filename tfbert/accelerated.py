@@ -13,8 +13,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfbert import folders, layers
-from tfbert.errors import log, quiet
+from tfbert.errors import log
 from tfbert.model import BERT
+from tfbert.process import quiet
 
 # From embedded rows [rows, width, d_model] and their sequence ids to the output of the chosen layers.
 Engine = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]

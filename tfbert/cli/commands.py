@@ -1,5 +1,6 @@
 """The commands. Each imports TensorFlow only once its flags and its data are known to be good."""
 
+import gc
 import importlib
 import json
 import logging
@@ -13,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 from tfbert import display, inspection, outputs
 from tfbert.config import POOLINGS, PRECISIONS, FileOptions, Options, ReadOptions, TrainOptions, option
 from tfbert.corpora import inputs, splits
-from tfbert.errors import UserError, quiet
+from tfbert.errors import UserError
+from tfbert.process import quiet, without_collection
 
 if TYPE_CHECKING:
     from tfbert.predictor import Predictor
@@ -146,10 +148,11 @@ def _load(model: str, **choices: Any) -> "Predictor":
 
 def _import_tensorflow(join_workers: bool = False) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with quiet():
+    with quiet(), without_collection():
         tensorflow = importlib.import_module("tensorflow")
         if join_workers:  # which must come before the devices are set up
             importlib.import_module("tfbert.hardware").strategy()
         tensorflow.config.list_logical_devices()
+        gc.freeze()  # modules live to the end, so no later collection need look through them
     for name in "tensorflow", "absl":
         logging.getLogger(name).setLevel(logging.ERROR)

@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple
 
 from tfbert import scripts
 from tfbert.corpora.spans import Span, TaggedText, chunks, parse_tag
@@ -20,7 +20,8 @@ _PLAIN_TAG = re.compile(r"[^\W\d_][\w./-]*")
 _PHRASES = {"NP", "VP", "PP"}  # the labels of a column of syntactic chunks
 
 
-class _Row(NamedTuple):
+@dataclass(slots=True)  # quicker to make than a named tuple
+class _Row:
     line: int
     cells: list[str]
 
@@ -57,7 +58,8 @@ def read(
     sentences = []
     for document, block in blocks:
         tokens, roles = [], []
-        for line, cells in block:
+        for row in block:
+            line, cells = row.line, row.cells
             if len(cells) != width:  # spaces typed in a file of tabs, or a token that is itself a space
                 cells = _GAP.split(" ".join(cells))
                 cells = [" ", *cells] if lines[line - 1][0] in " \t" and len(cells) == width - 1 else cells

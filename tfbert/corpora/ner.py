@@ -2,10 +2,8 @@
 
 import ast
 import contextlib
-import gc
 import json
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +11,7 @@ from tfbert.config import ReadOptions, check_length
 from tfbert.corpora import annotations, conll, files, records, tables
 from tfbert.corpora.examples import Examples
 from tfbert.errors import UserError
+from tfbert.process import without_collection
 
 _TOKENS = ("token", "word", "char", "character", "form", *annotations.TOKEN_KEYS)
 _TAGS = ("ner_tag", "tag", "entity", *annotations.TAG_KEYS, *annotations.SPAN_KEYS)
@@ -20,19 +19,7 @@ _SENTENCE = re.compile(r"sent(ence)?_?(id|idx|no|num|number)?")
 _ENDS_IN_TAG = re.compile(r'[,;] ?"?(O|[BIESMLU]-\S+?)"?[,; ]*$')
 
 
-@contextlib.contextmanager
-def _without_collection() -> Iterator[None]:
-    """A file makes a few objects for each line, and no cycles. Looking for those would double the time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-@_without_collection()
+@without_collection()
 def read(path: Path, options: ReadOptions) -> Examples:
     lines = files.read_lines(path, options.encoding)
     if records.is_json(path, lines):
