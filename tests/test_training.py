@@ -15,7 +15,7 @@ from tfbert.tasks import NER
 from tfbert.training import optimizer, recipe
 from tfbert.training.batches import Batcher
 from tfbert.training.frozen import Frozen
-from tfbert.training.step import TrainStep
+from tfbert.training.step import TrainStep, working_copy
 
 SAMPLE = ROOT / "data/ner"
 EXAMPLES = ner.read(SAMPLE / "train.txt", ReadOptions())
@@ -28,9 +28,10 @@ def tokenizer():
     return tfbert.Tokenizer.train(example.text for example in EXAMPLES)
 
 
-def small_step(tokenizer, crf=None, **kwargs):
-    model = tfbert.BERT(2, 64, 2, 64, tokenizer.vocab_size, len(LABELS), drop_rate=0, positions="learned", **kwargs)
-    return TrainStep(model, NER(tokenizer, LABELS, 48, crf=crf), RECIPE, TrainOptions(data="."))
+def small_step(tokenizer, crf=None, precision="float32"):
+    model = tfbert.BERT(2, 64, 2, 64, tokenizer.vocab_size, len(LABELS), drop_rate=0, positions="learned")
+    options = TrainOptions(data=".", precision=precision)
+    return TrainStep(working_copy(model, options)[0], NER(tokenizer, LABELS, 48, crf=crf), RECIPE, options)
 
 
 @pytest.mark.parametrize("crf", [None, np.random.default_rng(0).normal(size=(8, 7))], ids=["softmax", "crf"])
@@ -55,17 +56,27 @@ def test_packed_rows_equal_one_example_a_row(tokenizer, crf):
         np.testing.assert_allclose(ours, tf.convert_to_tensor(theirs), atol=1e-5)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "mixed_bfloat16", "mixed_float16"])
-def test_every_precision_learns_and_compiles_once(tokenizer, dtype):
-    step = small_step(tokenizer, dtype=dtype)
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16", "int8"])
+def test_every_precision_learns_and_compiles_once(tokenizer, precision):
+    step = small_step(tokenizer, precision=precision)
     batcher, rng = Batcher(step.task), np.random.default_rng(0)
     losses = [float(step(batch, 0.03, i)) for i in range(30) for _, batch in batcher.epoch(EXAMPLES[:9], 2, 48, rng)]
     assert np.mean(losses[-5:]) < losses[0] / 4
     assert step.compiled.experimental_get_tracing_count() == 1
 
 
+@pytest.mark.parametrize(
+    "width, cpu, frozen, int8",
+    [(768, True, False, True), (64, True, False, False), (768, False, False, False), (768, True, True, False)],
+)
+def test_int8_is_the_default_only_where_it_pays(monkeypatch, width, cpu, frozen, int8):
+    monkeypatch.setattr("tfbert.hardware.prefers_int8", lambda: cpu)
+    model, name = working_copy(tfbert.BERT(1, width, 2, 8, 9), TrainOptions(data=".", freeze_encoder=frozen))
+    assert (name == "int8") == model.encoder.blocks[0].feed_forward.up.int8 == int8
+
+
 def test_a_float16_overflow_skips_the_update(tokenizer):
-    step = small_step(tokenizer, dtype="mixed_float16")
+    step = small_step(tokenizer, precision="float16")
     step.loss_scale.assign(2.0**40)
     before = step.model.get_weights()
     step(Batcher(step.task).pack(EXAMPLES[:2], 48), 0.1, 0)
