@@ -17,6 +17,7 @@ _DOCUMENT = re.compile(r"(?i)-DOCSTART-|^#\s*newdoc\b")
 _METADATA = re.compile(r"# ?[\w.]+ = ")  # "# sent_id = 1"
 _HEADER = re.compile(r"(?i)(words?|tokens?|chars?|text)\s(.*\s)?(ner[_-]?)?(tags?|labels?|ner)")
 _PLAIN_TAG = re.compile(r"[^\W\d_][\w./-]*")
+_JUDGED_ROWS = 50_000  # the first ones, which tell what each column is
 _PHRASES = {"NP", "VP", "PP"}  # the labels of a column of syntactic chunks
 
 
@@ -32,7 +33,7 @@ def read(
     """`names` are those of tags that are numbers. A sentence begins on each line in `breaks`, too."""
     blocks = list(_blocks(lines, breaks))
     rows = [row for _, block in blocks for row in block]
-    sample = [row for row in rows if not row.cells[0].startswith("#")] or rows
+    sample = [row for row in rows[:_JUDGED_ROWS] if not row.cells[0].startswith("#")] or rows
     if not sample:
         return []
     width = Counter(len(row.cells) for row in sample).most_common(1)[0][0]
@@ -50,7 +51,8 @@ def read(
     numbered = bool(names) and all(map(str.isdecimal, columns[(tag_column or width) - 1]))
     tag_at = (tag_column or width) - 1 if tag_column or numbered else _find_tags(path, sample[0].line, columns, indexed)
     token_at = next((i for i in range(indexed, width) if i != tag_at), 0)
-    tags = parse_tags(columns[tag_at], [r.cells[tag_at] for r in rows if len(r.cells) == width and r.cells[0] != "#"])
+    used = [row.cells[tag_at] for row in rows if len(row.cells) == width and row.cells[0] != "#"]
+    tags = parse_tags(columns[tag_at] if len(rows) <= _JUDGED_ROWS else Counter(used), used)
     if numbered:
         by_name = parse_tags(Counter(names), list(names))
         tags = {str(i): by_name[name] for i, name in enumerate(names) if name in by_name}

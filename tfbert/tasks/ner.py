@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfbert import metrics
 from tfbert.config import SCRATCH, BertConfig, TrainOptions
 from tfbert.corpora import spans
-from tfbert.corpora.examples import batches
+from tfbert.corpora.examples import batches, sample
 from tfbert.corpora.spans import Entity, Span, TaggedText
 from tfbert.corpora.splits import Splits
 from tfbert.display import Drawing
@@ -72,10 +72,11 @@ class NER(Trainable):
         labels = ["O", *(f"{role}-{label}" for label in sorted(types) for role in "BI")]
         crf = options.model == SCRATCH if options.crf is None else options.crf
         task = cls(tokenizer, labels, window, crf=np.zeros((len(labels) + 1, len(labels))) if crf else None)
-        if moved := sum(task._align(batch)[2] for batch in batches(splits.train)):
+        checked = sample(splits.train, 20_000)
+        if moved := sum(task._align(batch)[2] for batch in batches(checked)):
             log.warning(
-                f"{moved:,} training entities do not start and end where words do. Each is learned as the words it "
-                "touches; scores count spans as given."
+                f"{moved:,} training entities do not start and end where words do, in {len(checked):,} examples. Each "
+                "is learned as the words it touches; scores count spans as given."
             )
         return task
 
