@@ -77,9 +77,9 @@ def peer_score(task: str, corpora: Path, forward: Forward) -> float:
             outputs[sequence_ids == number] = outside.apply(forward, [inputs])[0]
         return outputs
 
-    def stand_in(token_ids: tf.Tensor, sequence_ids: tf.Tensor, **_: object) -> tf.Tensor:
+    def stand_in(token_ids: tf.Tensor, sequence_ids: tf.Tensor, picked: Any = None, **_: object) -> tf.Tensor:
         outputs = tf.numpy_function(run, [token_ids, sequence_ids], tf.float32)
-        return tf.ensure_shape(outputs, [None, None, own.task.output_size])
+        return tfbert.layers.pick(tf.ensure_shape(outputs, [None, None, own.task.output_size]), picked)
 
     return score(task, corpora, tfbert.Predictor(own.model, own.task, stand_in))
 

@@ -2,6 +2,7 @@ import logging
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from conftest import TINY
 
 import tfbert
@@ -26,10 +27,23 @@ def test_chosen_layers_are_close_to_float32_and_do_not_depend_on_the_batch(preci
     assert capfd.readouterr().err == ""
 
 
-def test_a_head_that_reads_only_some_positions():
-    (exact,), (fast,) = (tfbert.load(TINY, name, "mlm").predict(TEXTS[2:3])[0] for name in ("float32", "int8"))
+def test_a_head_that_reads_only_some_positions_or_none():
+    models = [tfbert.load(TINY, name, "mlm") for name in ("float32", "int8")]
+    assert [model.predict(TEXTS[:1]) for model in models] == [[[]], [[]]]
+    (exact,), (fast,) = (model.predict(TEXTS)[2] for model in models)
     assert set(exact.pieces) == set(fast.pieces) and exact.scores != fast.scores
     assert exact.scores == pytest.approx(fast.scores, abs=0.01)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("bfloat16", 0.03), ("int8", 0.03)])
+def test_a_classifier_reads_each_texts_own_cls(classifier_run, precision, tolerance):
+    texts = ["The team won the cup.", "", "Shares fell as the bank cut its rates.", "Rain and wind are due."] * 40
+    fast = tfbert.load(classifier_run, precision)
+    ids = [fast.task.windows(tf.constant([text]), tf.constant([""])).ids.to_tensor() for text in texts[:4]]
+    exact = tfbert.BERT.from_pretrained(classifier_run)
+    expected = np.concatenate([tf.nn.softmax(exact(row)) for row in ids] * 40)
+    assert np.ptp(expected, axis=0).max() > 0.1
+    np.testing.assert_allclose([list(found.scores.values()) for found in fast.predict(texts)], expected, atol=tolerance)
 
 
 def test_an_encoder_is_converted_once_and_again_when_its_weights_change(micro, cache, caplog, monkeypatch):

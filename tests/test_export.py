@@ -95,7 +95,7 @@ def test_one_long_text_widens_the_rows_of_short_ones_only_for_a_compiled_model(o
             return predictor.model(**rows)
 
     found = export.serving_function(watched, predictor.task, one_width=one_width)(tf.constant(texts))["embedding"]
-    assert [width for _, width in shapes] == ([242] if one_width else [242, 64, 6])
+    assert sorted(width for _, width in shapes) == ([242] if one_width else [6, 64, 242])
     np.testing.assert_allclose(found, [predictor.predict([text])[0] for text in texts], atol=1e-5)
 
 

@@ -84,6 +84,14 @@ def test_fit_as_a_layer_of_another_model_then_save_and_load(tmp_path):
     np.testing.assert_array_equal(keras.saving.load_model(tmp_path / "outer.keras")(IDS), model(IDS))
 
 
+@pytest.mark.parametrize("states_of", [None, (0, -1, 1)])
+def test_picked_positions_have_the_results_that_they_have_among_all(states_of):
+    model, picked = small(), np.array([np.size(IDS) - 1, 0, 2])
+    every = model(IDS, states_of=states_of).numpy()
+    found = model(IDS, states_of=states_of, picked=picked)
+    np.testing.assert_allclose(found, every.reshape(np.size(IDS), -1)[picked], atol=1e-5)
+
+
 def test_keras_save_and_load(tmp_path):
     model = small(labels=("a", "b", "c"), dtype="mixed_bfloat16")
     model.save(tmp_path / "bert.keras")

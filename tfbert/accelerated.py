@@ -17,8 +17,8 @@ from tfbert.errors import log
 from tfbert.model import BERT
 from tfbert.process import quiet
 
-# From embedded rows [rows, width, d_model] and their sequence ids to the output of the chosen layers.
-Engine = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+# From embedded rows [rows, width, d_model], their sequence ids and `picked` to the output of the chosen layers there.
+Engine = Callable[[tf.Tensor, tf.Tensor, tf.Tensor | None], tf.Tensor]
 CACHED_ENCODERS = 8
 
 
@@ -28,11 +28,13 @@ class Accelerated:
     def __init__(self, model: BERT, engine: Callable[[BERT, Sequence[int]], Engine]) -> None:
         self._model, self._engine = model, functools.cache(functools.partial(engine, model))
 
-    def __call__(self, states_of: Sequence[int] | None = None, **rows: Any) -> tf.Tensor:
+    def __call__(
+        self, states_of: Sequence[int] | None = None, picked: tf.Tensor | None = None, **rows: Any
+    ) -> tf.Tensor:
         with tf.init_scope():
             encode = self._engine(tuple(states_of or (-1,)))
         x = self._model.embed(rows["token_ids"], rows["type_ids"], rows["position_ids"])
-        return self._model(**rows, states_of=states_of, hidden_states=encode(x, rows["sequence_ids"]))
+        return self._model(**rows, states_of=states_of, hidden_states=encode(x, rows["sequence_ids"], picked))
 
 
 def choose(precision: str) -> tuple[str, Callable[[BERT, Sequence[int]], Engine]]:
@@ -53,16 +55,19 @@ def one_function(model: BERT, chosen: Sequence[int]) -> Engine:
     ]
 
     @tf.function(jit_compile=xla, autograph=False)
-    def layer(x: tf.Tensor, sequence_ids: tf.Tensor, own: list[tf.Tensor]) -> tf.Tensor:
-        return first.stateless_call(own, first.non_trainable_variables, x, layers.packing_mask(sequence_ids))[0]
+    def layer(x: tf.Tensor, sequence_ids: tf.Tensor, own: list[tf.Tensor], picked: tf.Tensor | None) -> tf.Tensor:
+        mask = layers.packing_mask(sequence_ids)
+        return first.stateless_call(own, first.non_trainable_variables, x, mask, picked=picked)[0]
 
-    def encode(x: tf.Tensor, sequence_ids: tf.Tensor) -> tf.Tensor:
+    def encode(x: tf.Tensor, sequence_ids: tf.Tensor, picked: tf.Tensor | None) -> tf.Tensor:
         width = tf.shape(x)[1]
         padding = [[0, 0], [0, -width % 16 * xla]]  # XLA compiles each shape anew, so there should be few
         states, sequence_ids = [tf.pad(x, [*padding, [0, 0]])], tf.pad(sequence_ids, padding)
+        early = picked is not None and not xla and chosen == (-1,)  # each count of them would be another shape
         for own in weights:
-            states.append(layer(states[-1], sequence_ids, list(map(tf.convert_to_tensor, own))))
-        return tf.concat([states[i] for i in chosen], axis=-1)[:, :width]
+            read = picked if early and own is weights[-1] else None
+            states.append(layer(states[-1], sequence_ids, list(map(tf.convert_to_tensor, own)), read))
+        return states[-1] if early else layers.pick(tf.concat([states[i] for i in chosen], -1)[:, :width], picked)
 
     return encode
 
@@ -88,9 +93,10 @@ def int8(model: BERT, chosen: Sequence[int]) -> Engine:
             interpreter.invoke()
             return interpreter.get_tensor(output["index"])
 
-    def encode(x: tf.Tensor, sequence_ids: tf.Tensor) -> tf.Tensor:
-        states = tf.numpy_function(run, [x, sequence_ids], tf.float32)
-        return tf.ensure_shape(states, [None, None, len(chosen) * model.config.d_model])
+    def encode(x: tf.Tensor, sequence_ids: tf.Tensor, picked: tf.Tensor | None) -> tf.Tensor:
+        read = tf.reshape(tf.range(tf.size(sequence_ids)), tf.shape(sequence_ids)) if picked is None else picked
+        states = tf.numpy_function(run, [x, sequence_ids, tf.reshape(read, [-1])], tf.float32)
+        return tf.reshape(states, [*tf.unstack(tf.shape(read)), len(chosen) * model.config.d_model])
 
     return encode
 
@@ -120,10 +126,11 @@ def _converted(model: BERT, chosen: Sequence[int]) -> bytes:
 
 
 def _convert(model: BERT, chosen: Sequence[int]) -> bytes:
-    def encode(x: tf.Tensor, sequence_ids: tf.Tensor) -> tf.Tensor:
-        return model.encoder(x, layers.packing_mask(sequence_ids), layers=chosen)
+    def encode(x: tf.Tensor, sequence_ids: tf.Tensor, picked: tf.Tensor) -> tf.Tensor:
+        return model.encoder(x, layers.packing_mask(sequence_ids), layers=chosen, picked=picked)
 
-    inputs = tf.TensorSpec([None, None, model.config.d_model]), tf.TensorSpec([None, None], tf.int32)
+    ids = [tf.TensorSpec([None] * rank, tf.int32) for rank in (2, 1)]
+    inputs = [tf.TensorSpec([None, None, model.config.d_model]), *ids]
     function = tf.function(encode, inputs, autograph=False).get_concrete_function()
     holder = tf.Module()
     holder.weights = list(function.variables)

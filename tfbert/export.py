@@ -14,6 +14,7 @@ from tfbert.tasks.base import Rows
 from tfbert.text import packing
 
 CHUNK_TOKENS = 2048  # the encoder takes this many at a time, so that its memory does not grow with the request
+CHUNKS_AT_ONCE = 2  # while one is in an operation that uses a single core, the other has the rest
 ROW_TOKENS = 64  # attention costs by the width of a row; a longer window gets a row to itself
 _CHUNK_PADDING = 64  # tokens; more costs as much as reading the weights for another chunk
 _WARM_UP_TEXTS = ("Maria Rossi flew to Oslo.", "王芳在北京教书。 " * 80)
@@ -71,7 +72,9 @@ def _in_chunks(
         return tf.TensorArray(dtype, 0, dynamic_size=True, element_shape=[None, *shape], infer_shape=False)
 
     start = 0, growing(tf.float32, task.output_size), growing(tf.int32)
-    _, outputs, places = tf.while_loop(lambda done, *_: done < tf.size(order), run, start, parallel_iterations=1)
+    _, outputs, places = tf.while_loop(
+        lambda done, *_: done < tf.size(order), run, start, parallel_iterations=CHUNKS_AT_ONCE
+    )
     return tf.gather(outputs.concat(), tf.math.invert_permutation(places.concat()))
 
 

@@ -48,6 +48,11 @@ def packing_mask(sequence_ids: tf.Tensor) -> tf.Tensor:
     return tf.expand_dims(tf.equal(tf.expand_dims(sequence_ids, 2), tf.expand_dims(sequence_ids, 1)), 1)
 
 
+def pick(x: tf.Tensor, picked: tf.Tensor | None) -> tf.Tensor:
+    """The vectors at some indices into batch * length. [batch, length, d] -> [picked, d]; None leaves `x` as it is."""
+    return x if picked is None else tf.gather(tf.reshape(x, [-1, x.shape[-1]]), picked)
+
+
 class _Layer(keras.layers.Layer):
     """A layer whose constructor is told every size, and so makes its weights at once."""
 
@@ -214,9 +219,11 @@ class EncoderLayer(_Layer):
         attention_mask: tf.Tensor | None = None,
         training: bool = False,
         return_weights: bool = False,
+        picked: tf.Tensor | None = None,
     ) -> Any:
         attended, weights = self.attention(x, attention_mask, training=training, return_weights=True)
-        x = self.attention_norm(x + self.dropout(attended, training=training))
+        # Only attention mixes positions, so from here on those that nobody will read can be left out.
+        x = self.attention_norm(pick(x + self.dropout(attended, training=training), picked))
         x = self.feed_forward_norm(x + self.dropout(self.feed_forward(x, training=training), training=training))
         return (x, weights) if return_weights else x
 
@@ -248,14 +255,16 @@ class Encoder(_Layer):
         training: bool = False,
         return_weights: bool = False,
         layers: Sequence[int] = (-1,),
+        picked: tf.Tensor | None = None,
     ) -> Any:
-        """The outputs of the chosen `layers`, side by side. Layer 0 is the input."""
-        states, all_weights = [x], []
+        """The outputs of the chosen `layers`, side by side, at the `picked` positions. Layer 0 is the input."""
+        states, all_weights = [], []
         for block in self.blocks:
-            x, weights = block(x, attention_mask, training=training, return_weights=True)
-            states.append(x)
+            states.append(pick(x, picked))
+            read = picked if block is self.blocks[-1] else None
+            x, weights = block(x, attention_mask, training=training, return_weights=True, picked=read)
             all_weights.append(weights)
-        x = tf.concat([states[i] for i in layers], axis=-1)
+        x = tf.concat([[*states, x][i] for i in layers], axis=-1)
         return (x, all_weights) if return_weights else x
 
 

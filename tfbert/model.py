@@ -66,21 +66,22 @@ class BERT(keras.Model):
         layer's attention weights, [batch, heads, length, length].
 
         `states_of` skips the head and returns the output of those layers; `hidden_states` skips the encoder. With
-        `picked`, a vector of indices into batch * length, the head reads only those positions.
+        `picked`, a vector of indices into batch * length, the result is for those positions alone.
         """
-        x, weights = hidden_states, None
-        if x is None:
+        if hidden_states is not None:
+            x, weights = layers.pick(hidden_states, picked), None
+        else:
             if sequence_ids is None:
                 token_ids = self._checked(token_ids)
                 mask = layers.padding_mask(token_ids, self.config.pad_id)
             else:
                 mask = layers.packing_mask(sequence_ids)
             x = self.embed(token_ids, type_ids, position_ids, training)  # [batch, length, d_model]
-            x, weights = self.encoder(x, mask, training=training, return_weights=True, layers=states_of or (-1,))
+            x, weights = self.encoder(
+                x, mask, training=training, return_weights=True, layers=states_of or (-1,), picked=picked
+            )
 
-        if picked is not None:
-            x = tf.gather(tf.reshape(x, [-1, x.shape[-1]]), picked)
-        elif self.pooler is not None and sequence_ids is None and not states_of:
+        if self.pooler is not None and sequence_ids is None and picked is None and not states_of:
             x = x[:, 0]  # [CLS] stands for the whole text; a packed row has several
         if not states_of:
             x = self._logits(x, training)

@@ -18,7 +18,7 @@ from tfbert.tasks.base import Row
 from tfbert.text.tokenizer import Tokenizer, to_tensor
 
 BATCH_CHARS = 32_000
-_CORE_TOKENS = 512  # at a time for each core; the states of more fall out of its cache
+_CORE_TOKENS = 256  # in a chunk, for each core; the states of more fall out of its cache
 _DRAWN = 50  # results that a notebook shows
 _ATTENTION_WINDOWS = 8  # a window's weights take 150 MB in BERT-base
 

@@ -16,6 +16,7 @@ from tfbert.corpora.splits import Splits
 from tfbert.display import Drawing
 from tfbert.errors import log
 from tfbert.tasks.base import Row, Rows, Trainable
+from tfbert.text.ops import put_back
 from tfbert.text.tokenizer import Tokenizer
 from tfbert.text.windows import Windows, split_pairs
 
@@ -88,6 +89,12 @@ class Classifier(Trainable):
         return -tf.reduce_sum(gold * self.class_weights * self.log_probs(logits, rows)), tf.reduce_sum(gold)
 
     # Prediction
+
+    def outputs(self, model: Any, rows: Rows) -> tf.Tensor:
+        """At each [CLS] alone, which spares the last layer two thirds of its work."""
+        is_cls = (rows["position_ids"] == 0) & (rows["sequence_ids"] > 0)
+        picked = tf.cast(tf.where(tf.reshape(is_cls, [-1]))[:, 0], tf.int32)
+        return put_back(self.log_probs(model(**rows, picked=picked), rows), picked, is_cls)
 
     def decode(self, outputs: tf.Tensor, windows: Windows, *inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         scores = tf.math.segment_mean(tf.exp(tf.gather(outputs, windows.ids.row_starts())), windows.text)

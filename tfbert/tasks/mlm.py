@@ -107,9 +107,7 @@ class MLM(Trainable):
         picked, gold = _pick(rows["hidden_ids"], tf.shape(log_probs)[0])
         best, ids = tf.math.top_k(log_probs[:, : self.tokenizer.vocab_size], N_GUESSES)
         found = tf.concat([tf.cast(ids, tf.float32), best, tf.gather(log_probs, gold, batch_dims=1)[:, None]], 1)
-        shape = tf.shape(rows["hidden_ids"])
-        flat = tf.scatter_nd(picked[:, None], found, [shape[0] * shape[1], self.output_size])
-        return tf.reshape(flat, [shape[0], shape[1], self.output_size])
+        return ops.put_back(found, picked, rows["hidden_ids"])
 
     # Training
 

@@ -20,6 +20,12 @@ def gather_or(values: tf.Tensor, index: tf.Tensor, default: object) -> tf.Tensor
     return tf.gather(tf.concat([blank, values], 0), index + 1)
 
 
+def put_back(values: tf.Tensor, picked: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """[picked, d] -> [*rows.shape, d]: `values` at those indices into the flattened `rows`, and zeros elsewhere."""
+    flat = tf.scatter_nd(picked[:, None], values, [tf.size(rows), values.shape[1]])
+    return tf.reshape(flat, [*tf.unstack(tf.shape(rows)), values.shape[1]])
+
+
 def keep(condition: tf.Tensor, *tensors: tf.Tensor) -> list[tf.Tensor]:
     index = tf.where(condition)[:, 0]
     return [tf.gather(tensor, index) for tensor in tensors]

@@ -2,6 +2,7 @@
 
 import hashlib
 import tempfile
+import threading
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ class Frozen:
         self._dtype = tf.as_dtype(model.compute_dtype)
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (lives as long as this object)
         self._offsets: dict[bytes, int] = {}
+        self._lock = threading.Lock()  # the graph runs two chunks at once
 
     def with_states(self, batch: Batch) -> Batch:
         """A training batch with its "hidden_states". Only those that the loss reads are stored."""
@@ -48,13 +50,15 @@ class Frozen:
         return self.model(**rows, hidden_states=tf.reshape(states, [shape[0], shape[1], self.config.d_model]))
 
     def _put(self, key: bytes, states: np.ndarray) -> np.ndarray:
-        self._offsets[key] = self._file.seek(0, 2)
-        self._file.write(states.tobytes())
+        with self._lock:
+            self._offsets[key] = self._file.seek(0, 2)
+            self._file.write(states.tobytes())
         return states
 
     def _get(self, key: bytes, count: int) -> np.ndarray:
-        self._file.seek(self._offsets[key])
-        content = self._file.read(int(count) * self.config.d_model * self._dtype.size)
+        with self._lock:
+            self._file.seek(self._offsets[key])
+            content = self._file.read(int(count) * self.config.d_model * self._dtype.size)
         return np.frombuffer(content, self._dtype.as_numpy_dtype).reshape(-1, self.config.d_model)
 
 

@@ -145,11 +145,13 @@ class TrainStep:
         """Make an encoder layer keep only its input for the backward pass."""
         call = block.call
 
-        def recomputing(x: tf.Tensor, mask: tf.Tensor, training: bool = False, return_weights: bool = False) -> Any:
+        def recomputing(
+            x: tf.Tensor, mask: tf.Tensor, training: bool = False, return_weights: bool = False, picked: Any = None
+        ) -> Any:
             def forward(x: tf.Tensor) -> tf.Tensor:
                 self._seed_dropout(block, self._draw)  # or the second pass would drop other units
-                return call(x, mask, training=True)
+                return call(x, mask, training=True, picked=picked)
 
-            return (tf.recompute_grad(forward)(x), None) if training else call(x, mask, False, return_weights)
+            return (tf.recompute_grad(forward)(x), None) if training else call(x, mask, False, return_weights, picked)
 
         block.call = recomputing
