@@ -80,10 +80,11 @@ def test_two_workers_of_which_the_chief_writes(command, assert_plain, tmp_path):
     assert not (tmp_path / "1").exists()
 
 
-def test_recomputation_drops_the_same_units_and_each_part_drops_others():
-    options = TrainOptions(data=ROOT / "data/ner", model=ROOT / "tests/format-1/model", limit=9)
-    data = splits.read("ner", options)
-    predictor, _ = start.set_up("ner", data, options)
+@pytest.mark.parametrize("task", ["ner", "mlm"])  # mlm's last layer keeps only some positions
+def test_recomputation_drops_the_same_units_and_each_part_drops_others(task):
+    options = TrainOptions(data=ROOT / "data" / task, model=ROOT / "tests/format-1/model", limit=9)
+    data = splits.read(task, options)
+    predictor, _ = start.set_up(task, data, options)
     model, plan = predictor.model, recipe.Recipe(1, 8, 0, 0, 1, 128, 0)
     batch = Batcher(predictor.task).pack(data.train, 128)
     step = TrainStep(model, predictor.task, plan, options)

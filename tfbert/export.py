@@ -13,7 +13,7 @@ from tfbert.tasks import Task
 from tfbert.tasks.base import Rows
 from tfbert.text import packing
 
-CHUNK_TOKENS = 2048  # the encoder takes this many at a time, so that its memory does not grow with the request
+CHUNK_TOKENS = 2048  # the encoder takes this many in one pass, so that its memory does not grow with the request
 CHUNKS_AT_ONCE = 2  # while one is in an operation that uses a single core, the other has the rest
 ROW_TOKENS = 64  # attention costs by the width of a row; a longer window gets a row to itself
 _CHUNK_PADDING = 64  # tokens; more costs as much as reading the weights for another chunk
