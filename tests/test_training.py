@@ -179,13 +179,18 @@ def test_the_same_seed_gives_the_same_weights(quick, tmp_path):
 
 
 def test_a_frozen_encoder_stays_as_it_was_and_reads_each_row_once(quick, tmp_path, english_run, monkeypatch):
-    stored, put = [], Frozen._put
-    monkeypatch.setattr(Frozen, "_put", lambda self, key, states: stored.append(key) or put(self, key, states))
+    train, dev, put = [], [], Frozen._put
+
+    def watched(self, key, states):
+        (train if states.ndim == 2 else dev).append(key)
+        return put(self, key, states)
+
+    monkeypatch.setattr(Frozen, "_put", watched)
     before, after = tfbert.load(english_run), quick(tmp_path, model=english_run, freeze_encoder=True, epochs=3)
     same = [np.array_equal(a, b) for a, b in zip(before.model.get_weights(), after.model.get_weights(), strict=True)]
     assert same == [True] * (len(same) - 2) + [False] * 2
     metrics = json.loads((tmp_path / "metrics.json").read_text())
-    assert len(stored) == metrics["epochs"][0]["step"] + 1  # and one chunk of dev
+    assert len(train) == metrics["epochs"][0]["step"] and len(dev) == len(set(dev)) > 0
     assert metrics["epochs"][0]["loss"] < 0.5  # the stored states are those that the head was trained on
     assert after.evaluate(SAMPLE / "dev.txt") == metrics["dev"]
 
