@@ -24,7 +24,7 @@ WORK = {"train": train_sides, "predict": predict_sides, "race": race_sides}
 CORPORA = flags.DEFINE_string("corpora", None, "The folder of public corpora.", required=True)
 CHOSEN = flags.DEFINE_list("work", list(WORK), "What to time.")
 TASKS = flags.DEFINE_list("tasks", ["ner", "qa", "classifier", "embedding", "held-out"], "For which tasks.")
-SKIP = flags.DEFINE_list("skip", [], "Sides to leave out.")
+SKIP = flags.DEFINE_list("skip", [], "Sides to leave out, or prepare, which exports the models that some need.")
 RUNS = flags.DEFINE_integer("runs", 3, "Of each side.")
 SIDE = flags.DEFINE_string("side", None, "Run this side alone, and print its figures as JSON.")
 SCRATCH = flags.DEFINE_string("scratch", None, "Where that side finds the exported models.")
@@ -45,7 +45,7 @@ def in_own_process(work: str, task: str, side: str, scratch: str) -> Figures:
 def compare(work: str, task: str) -> None:
     module = WORK[work]
     with tempfile.TemporaryDirectory() as scratch:
-        if hasattr(module, "prepare"):
+        if hasattr(module, "prepare") and "prepare" not in SKIP.value:
             in_own_process(work, task, "prepare", scratch)
         sides = [side for side in module.SIDES if side not in SKIP.value]
         runs = [{side: in_own_process(work, task, side, scratch) for side in sides} for _ in range(RUNS.value)]

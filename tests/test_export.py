@@ -61,6 +61,21 @@ def test_a_session_gives_what_predict_gives(exported):
     np.testing.assert_allclose(from_ids["logits"][0], model.model(np.array(ids[:1]))[0], atol=1e-4)
 
 
+def test_a_small_first_batch_gives_the_same_without_a_graph(exported):
+    model = tfbert.Predictor(exported[0].model, exported[0].task)
+    inputs = [("Who flew?", text)[-len(model.task.required_names) :] for text in TEXTS[:4]]
+    for batch in inputs, inputs[1:2]:
+        model.may_be_last = True
+        eager, traced = ([row for row, _ in predictor._rows(batch)] for predictor in (model, exported[0]))
+        for ours, theirs in zip(eager, traced, strict=True):
+            for name, value in theirs.items():
+                if np.asarray(value).dtype.kind == "f":
+                    np.testing.assert_allclose(ours[name], value, atol=1e-5, strict=True)
+                else:
+                    np.testing.assert_array_equal(ours[name], value, strict=True)
+    assert model._serve.experimental_get_tracing_count() == 0
+
+
 def test_one_copy_of_the_weights(exported):
     model, path = exported
     weights = sum(4 * np.prod(weight.shape) for weight in model.model.weights)

@@ -19,6 +19,7 @@ from tfbert.text.tokenizer import Tokenizer, to_tensor
 
 BATCH_CHARS = 32_000
 _CORE_TOKENS = 256  # in a chunk, for each core; the states of more fall out of its cache
+_EAGER_CHARS = 1000  # so few take less time one operation after the other than the graph takes to build
 _DRAWN = 50  # results that a notebook shows
 _ATTENTION_WINDOWS = 8  # a window's weights take 150 MB in BERT-base
 
@@ -48,6 +49,7 @@ class Predictor:
                 f"{model.config.input_vocab_size:,}. They come from different checkpoints."
             )
         self.model, self.task, self.stand_in = model, task, stand_in
+        self.may_be_last = False  # whether the next batch is likely the only one, as it is for a command
         chunk_tokens = export.CHUNK_TOKENS if hardware.gpus() else _CORE_TOKENS * hardware.threads()
         self._serve = export.serving_function(
             stand_in or model, task, min(chunk_tokens, export.CHUNK_TOKENS), accelerated.is_compiled(model)
@@ -94,7 +96,10 @@ class Predictor:
             raise UserError("Give a list of inputs, not one string: predict([text]).")
         checked = (self._strings(item, f"Input {i}") for i, item in enumerate(inputs))
         for batch in batches(checked, BATCH_CHARS, lambda strings: sum(map(len, strings))):
-            outputs = self._serve(*map(to_tensor, zip(*batch, strict=True)))
+            eager = self.may_be_last and sum(len("".join(strings)) + 16 for strings in batch) <= _EAGER_CHARS
+            self.may_be_last = False
+            serve = self._serve.python_function if eager else self._serve
+            outputs = serve(*map(to_tensor, zip(*batch, strict=True)))
             arrays = {name: tensor.numpy() for name, tensor in outputs.items()}
             for i, strings in enumerate(batch):
                 yield {name: array[i] for name, array in arrays.items()}, strings

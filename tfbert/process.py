@@ -1,7 +1,8 @@
-"""Two settings of the whole process, each changed for a moment."""
+"""Settings of the whole process, each changed for a moment."""
 
 import gc
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -29,3 +30,15 @@ def without_collection() -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
+
+
+@contextmanager
+def without_packages(*names: str) -> Iterator[None]:
+    """As if they were not installed, for a library that imports each optional package that it finds."""
+    hidden = [name for name in names if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]

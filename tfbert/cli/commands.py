@@ -15,7 +15,7 @@ from tfbert import display, inspection, outputs
 from tfbert.config import POOLINGS, PRECISIONS, FileOptions, Options, ReadOptions, TrainOptions, option
 from tfbert.corpora import inputs, splits
 from tfbert.errors import UserError
-from tfbert.process import quiet, without_collection
+from tfbert.process import quiet, without_collection, without_packages
 
 if TYPE_CHECKING:
     from tfbert.predictor import Predictor
@@ -87,6 +87,7 @@ def train(task: str, options: TrainOptions) -> None:
 def predict(options: PredictOptions) -> None:
     with outputs.writer(options.output) as output:
         predictor = _load(options.model, precision=options.precision, **options.choices())
+        predictor.may_be_last = True
         colours = not options.output and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
         for record, result in _results(predictor, options, output):
             if isinstance(output, outputs.Matrix):
@@ -154,7 +155,7 @@ def _load(model: str, **choices: Any) -> Predictor:
 
 def _import_tensorflow(join_workers: bool = False) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with quiet(), without_collection():
+    with quiet(), without_collection(), without_packages("jax", "matplotlib", "pandas", "scipy", "sklearn"):
         tensorflow = importlib.import_module("tensorflow")
         if join_workers:  # which must come before the devices are set up
             importlib.import_module("tfbert.hardware").strategy()
