@@ -65,8 +65,7 @@ def test_a_small_first_batch_gives_the_same_without_a_graph(exported):
     model = tfbert.Predictor(exported[0].model, exported[0].task)
     inputs = [("Who flew?", text)[-len(model.task.required_names) :] for text in TEXTS[:4]]
     for batch in inputs, inputs[1:2]:
-        model.may_be_last = True
-        eager, traced = ([row for row, _ in predictor._rows(batch)] for predictor in (model, exported[0]))
+        eager, traced = ([row for row, _ in rows] for rows in (model._rows(batch, once=True), exported[0]._rows(batch)))
         for ours, theirs in zip(eager, traced, strict=True):
             for name, value in theirs.items():
                 if np.asarray(value).dtype.kind == "f":

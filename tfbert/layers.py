@@ -258,13 +258,13 @@ class Encoder(_Layer):
         picked: tf.Tensor | None = None,
     ) -> Any:
         """The outputs of the chosen `layers`, side by side, at the `picked` positions. Layer 0 is the input."""
-        states, all_weights = [], []
+        states, all_weights = [x], []
         for block in self.blocks:
-            states.append(pick(x, picked))
             read = picked if block is self.blocks[-1] else None
             x, weights = block(x, attention_mask, training=training, return_weights=True, picked=read)
+            states.append(x)
             all_weights.append(weights)
-        x = tf.concat([[*states, x][i] for i in layers], axis=-1)
+        x = tf.concat([x if states[i] is x else pick(states[i], picked) for i in layers], axis=-1)
         return (x, all_weights) if return_weights else x
 
 

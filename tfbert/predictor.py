@@ -10,7 +10,7 @@ import numpy as np
 from tfbert import accelerated, display, export, folders, hardware, pretrained
 from tfbert.config import ReadOptions, check_choice, check_length
 from tfbert.corpora import splits
-from tfbert.corpora.examples import Example, batches
+from tfbert.corpora.examples import Example, batches, cost
 from tfbert.errors import UserError
 from tfbert.model import BERT
 from tfbert.tasks import MLM, TASKS, TRAINABLE, Embedder, Task, Trainable
@@ -49,7 +49,6 @@ class Predictor:
                 f"{model.config.input_vocab_size:,}. They come from different checkpoints."
             )
         self.model, self.task, self.stand_in = model, task, stand_in
-        self.may_be_last = False  # whether the next batch is likely the only one, as it is for a command
         chunk_tokens = export.CHUNK_TOKENS if hardware.gpus() else _CORE_TOKENS * hardware.threads()
         self._serve = export.serving_function(
             stand_in or model, task, min(chunk_tokens, export.CHUNK_TOKENS), accelerated.is_compiled(model)
@@ -72,9 +71,12 @@ class Predictor:
         results.drawings = [self.draw(*pair) for pair in islice(zip(items, results, strict=True), _DRAWN)]
         return results
 
-    def stream(self, inputs: Iterable[Any], top_k: int | None = None) -> Iterator[Any]:
-        """`predict` for inputs without end: it reads only a batch ahead of the results."""
-        for row, strings in self._rows(inputs):
+    def stream(self, inputs: Iterable[Any], top_k: int | None = None, once: bool = False) -> Iterator[Any]:
+        """`predict` for inputs without end: it reads only a batch ahead of the results.
+
+        `once` says that no other call is likely to follow, so that a few inputs are not worth building the graph for.
+        """
+        for row, strings in self._rows(inputs, once):
             yield self.task.top(self.task.result(row, *strings), top_k)
 
     def draw(self, item: Any, result: Any) -> display.Drawing:
@@ -91,13 +93,12 @@ class Predictor:
             found.append(Attention([pieces[i] for i in ids.numpy()], np.concatenate(weights).astype(np.float32)))
         return found
 
-    def _rows(self, inputs: Iterable[Any]) -> Iterator[tuple[Row, tuple[str, ...]]]:
+    def _rows(self, inputs: Iterable[Any], once: bool = False) -> Iterator[tuple[Row, tuple[str, ...]]]:
         if isinstance(inputs, str):
             raise UserError("Give a list of inputs, not one string: predict([text]).")
         checked = (self._strings(item, f"Input {i}") for i, item in enumerate(inputs))
-        for batch in batches(checked, BATCH_CHARS, lambda strings: sum(map(len, strings))):
-            eager = self.may_be_last and sum(len("".join(strings)) + 16 for strings in batch) <= _EAGER_CHARS
-            self.may_be_last = False
+        for number, batch in enumerate(batches(checked, BATCH_CHARS, cost)):
+            eager = once and number == 0 and sum(map(cost, batch)) <= _EAGER_CHARS
             serve = self._serve.python_function if eager else self._serve
             outputs = serve(*map(to_tensor, zip(*batch, strict=True)))
             arrays = {name: tensor.numpy() for name, tensor in outputs.items()}

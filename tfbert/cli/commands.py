@@ -87,7 +87,6 @@ def train(task: str, options: TrainOptions) -> None:
 def predict(options: PredictOptions) -> None:
     with outputs.writer(options.output) as output:
         predictor = _load(options.model, precision=options.precision, **options.choices())
-        predictor.may_be_last = True
         colours = not options.output and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
         for record, result in _results(predictor, options, output):
             if isinstance(output, outputs.Matrix):
@@ -103,8 +102,9 @@ def predict(options: PredictOptions) -> None:
 
 
 def _results(predictor: Predictor, options: PredictOptions, output: Any) -> Iterator[tuple[dict[str, Any], Any]]:
-    for records in inputs.record_batches(options.input, predictor.task.required_names, options.encoding):
-        yield from zip(records, predictor.stream(records, options.top_k), strict=True)
+    batches = inputs.record_batches(options.input, predictor.task.required_names, options.encoding)
+    for number, records in enumerate(batches):
+        yield from zip(records, predictor.stream(records, options.top_k, once=number == 0), strict=True)
         output.flush()
 
 

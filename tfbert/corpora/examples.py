@@ -40,17 +40,18 @@ def sample[T](examples: Sequence[T], most: int) -> Sequence[T]:
     return examples[:: -(-len(examples) // most) or 1]
 
 
-def _size(example: Any) -> int:
-    return sum(map(len, example.inputs))
+def cost(strings: Sequence[str]) -> int:
+    """How many characters one input counts as. An empty one is not free."""
+    return sum(map(len, strings)) + 16
 
 
-def batches[T](items: Iterable[T], chars: int = 500_000, size: Any = _size) -> Iterator[list[T]]:
+def batches[T](items: Iterable[T], chars: int = 500_000, size: Any = lambda e: cost(e.inputs)) -> Iterator[list[T]]:
     """Consecutive items, about `chars` characters at a time, so that memory does not grow with their number."""
     batch: list[T] = []
     total = 0
     for item in items:
         batch.append(item)
-        total += size(item) + 16  # an empty text is not free
+        total += size(item)
         if total >= chars:
             yield batch
             batch, total = [], 0
