@@ -12,7 +12,7 @@ from tfbert.config import TrainOptions
 from tfbert.corpora import splits
 from tfbert.training.run import run
 
-base = TrainOptions(data=sys.argv[1], epochs=1)
+base = TrainOptions(data=sys.argv[1], epochs=1, frozen_layers=0)
 data = splits.read("ner", base)
 data = splits.Splits(data.train[::14], data.dev[::5], [])
 for precision in "bfloat16", "int8":

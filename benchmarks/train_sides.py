@@ -54,7 +54,7 @@ def tfbert_step(task: str, corpora: Path, precision: str = "auto") -> tuple[Any,
     from tfbert.training.step import TrainStep, working_copy
 
     examples, rng = draw(task, corpora), np.random.default_rng(0)
-    options = TrainOptions(data=corpora, model=MODEL, batch_size=TASKS[task][1], precision=precision)
+    options = TrainOptions(data=corpora, model=MODEL, batch_size=TASKS[task][1], precision=precision, frozen_layers=0)
     predictor, _ = start.set_up(kind(task), splits.Splits(examples, examples, []), options)
     batcher = Batcher(predictor.task)
     plan = recipe.plan(options, predictor.model.config, predictor.task, len(examples), batcher.count_tokens(examples))

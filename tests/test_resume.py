@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from conftest import ROOT
+from conftest import ROOT, TINY
 
 import tfbert
 from tfbert import UserError, folders
@@ -58,6 +58,25 @@ def test_a_stopped_run_goes_on_to_the_weights_of_an_unbroken_one(uncompiled, tmp
     assert not (tmp_path / "broken/checkpoints").exists()
 
 
+@pytest.mark.parametrize("frozen, later", [(0, 1), (1, 0)])
+def test_a_stopped_run_keeps_its_recipe_when_the_defaults_change(uncompiled, tmp_path, monkeypatch, frozen, later):
+    def train(name, default):
+        monkeypatch.setattr("tfbert.training.recipe._frozen_layers", lambda *_: default)
+        tfbert.train("ner", ROOT / "data/ner", output=tmp_path / name, model=TINY, epochs=1, limit=40)
+
+    def stopping(self, batch, progress, number):
+        os.kill(os.getpid(), signal.SIGTERM)
+        return call(self, batch, progress, number)
+
+    call = TrainStep.__call__
+    train("whole", frozen)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(TrainStep, "__call__", stopping)
+        train("broken", frozen)
+    train("broken", later)
+    assert weights(tmp_path / "broken") == weights(tmp_path / "whole")
+
+
 def open_run(path):
     return closing(RunFolder(path, {"the task": "ner"}, TrainOptions(data=".")))
 
@@ -85,7 +104,8 @@ def test_a_full_disk_leaves_the_last_checkpoint_and_old_ones_are_cleared(tmp_pat
         with full_disk(10_000_000), pytest.raises(OSError, match="Cannot write to"):
             folder.save(State({}, step=3), {"v": variable})
     with open_run(tmp_path) as folder:
-        assert folder.restore({"v": variable})[0].step == 2 == variable[-1]
+        folder.restore({"v": variable})
+        assert folder.state().step == 2 == variable[-1]
         (checkpoint,) = tmp_path.glob("checkpoints/*/")
         with open(next(checkpoint.glob("*.data-*")), "r+b") as file:
             file.write(b"bit rot")
@@ -131,6 +151,8 @@ def test_a_checkpoint_of_format_1_goes_on(tmp_path, monkeypatch):
     shutil.copytree(FORMAT_1, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     expected = json.loads((FORMAT_1 / "expected.json").read_text())
+    with pytest.raises(UserError, match="--frozen_layers was None, and is now 0"):
+        tfbert.train("ner", "train.txt", output="run", frozen_layers=0, **expected["options"])
     tfbert.train("ner", "train.txt", output="run", **expected["options"])
     losses = [epoch["loss"] for epoch in json.loads((tmp_path / "run/metrics.json").read_text())["epochs"]]
     np.testing.assert_allclose(losses, expected["losses"], rtol=1e-3)
@@ -141,4 +163,4 @@ def test_a_newer_checkpoint_is_refused(tmp_path):
         folder.save(State({}), {"v": tf.ones(1)})
     next(tmp_path.glob("checkpoints/*/state.json")).write_text('{"format_version": 99}')
     with open_run(tmp_path) as folder, pytest.raises(UserError, match="newer tfbert"):
-        folder.restore({})
+        folder.state()

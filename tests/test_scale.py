@@ -40,14 +40,14 @@ def assert_plain(command, tmp_path_factory):
     plain = tmp_path_factory.mktemp("plain")
     assert main([*command, f"--output={plain}"]) == 0
     assert json.loads((plain / "metrics.json").read_text())["recipe"]["rows"] % 2  # so the shares are uneven
+    return lambda folder: assert_same_weights(folder, plain)
 
-    def assert_plain(folder):
-        ours, theirs = (safetensors.numpy.load_file(path / "model.safetensors") for path in (folder, plain))
-        difference = max(np.abs(ours[name] - theirs[name]).max() for name in theirs)
-        print(f"largest difference {difference:.1e}")
-        assert difference < 1e-5
 
-    return assert_plain
+def assert_same_weights(*folders):
+    ours, theirs = (safetensors.numpy.load_file(path / "model.safetensors") for path in folders)
+    difference = max(np.abs(ours[name] - theirs[name]).max() for name in theirs)
+    print(f"largest difference {difference:.1e}")
+    assert difference < 1e-5
 
 
 def test_accumulation_with_recomputation(command, assert_plain, tmp_path):
@@ -59,6 +59,18 @@ def test_two_devices(command, assert_plain, tmp_path):
     done = python("-c", TWO_DEVICES, *command, f"--output={tmp_path}")
     assert done.returncode == 0 and "on 2 CPUs" in done.stderr, done.stderr
     assert_plain(tmp_path)
+
+
+def test_two_devices_with_frozen_layers_and_averaged_weights(tmp_path):
+    tokenizer = tfbert.Tokenizer.from_pretrained(ROOT / "tests/format-1/model")
+    tfbert.BERT(2, 32, 2, 32, tokenizer.vocab_size, drop_rate=0).save_pretrained(tmp_path / "model")
+    tokenizer.save_pretrained(tmp_path / "model")
+    command = ["train", "ner", f"--data={ROOT}/data/ner", f"--model={tmp_path}/model", "--frozen_layers=1"]
+    command += ["--epochs=1", "--limit=100", "--batch_size=24", "--learning_rate=1e-4", "--precision=float32"]
+    assert main([*command, f"--output={tmp_path}/one"]) == 0
+    done = python("-c", TWO_DEVICES, *command, f"--output={tmp_path}/two")
+    assert done.returncode == 0 and "on 2 CPUs" in done.stderr, done.stderr
+    assert_same_weights(tmp_path / "one", tmp_path / "two")
 
 
 def test_two_workers_of_which_the_chief_writes(command, assert_plain, tmp_path):

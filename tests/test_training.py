@@ -1,5 +1,7 @@
 import json
 import logging
+import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,9 +11,9 @@ from conftest import ROOT, TINY
 
 import tfbert
 from tfbert import UserError
-from tfbert.config import ReadOptions, TrainOptions
+from tfbert.config import BertConfig, ReadOptions, TrainOptions
 from tfbert.corpora import ner
-from tfbert.tasks import NER
+from tfbert.tasks import NER, Classifier
 from tfbert.training import optimizer, recipe
 from tfbert.training.batches import Batcher
 from tfbert.training.frozen import Frozen
@@ -28,10 +30,10 @@ def tokenizer():
     return tfbert.Tokenizer.train(example.text for example in EXAMPLES)
 
 
-def small_step(tokenizer, crf=None, precision="float32"):
+def small_step(tokenizer, crf=None, precision="float32", frozen=0):
     model = tfbert.BERT(2, 64, 2, 64, tokenizer.vocab_size, len(LABELS), drop_rate=0, positions="learned")
-    options = TrainOptions(data=".", precision=precision)
-    return TrainStep(working_copy(model, options)[0], NER(tokenizer, LABELS, 48, crf=crf), RECIPE, options)
+    options, plan = TrainOptions(data=".", precision=precision), replace(RECIPE, frozen_layers=frozen)
+    return TrainStep(working_copy(model, options)[0], NER(tokenizer, LABELS, 48, crf=crf), plan, options)
 
 
 @pytest.mark.parametrize("crf", [None, np.random.default_rng(0).normal(size=(8, 7))], ids=["softmax", "crf"])
@@ -186,13 +188,67 @@ def test_a_frozen_encoder_stays_as_it_was_and_reads_each_row_once(quick, tmp_pat
         return put(self, key, states)
 
     monkeypatch.setattr(Frozen, "_put", watched)
+    monkeypatch.setattr("tfbert.hardware.threads", lambda: 2)  # which makes the dev set one chunk
     before, after = tfbert.load(english_run), quick(tmp_path, model=english_run, freeze_encoder=True, epochs=3)
     same = [np.array_equal(a, b) for a, b in zip(before.model.get_weights(), after.model.get_weights(), strict=True)]
     assert same == [True] * (len(same) - 2) + [False] * 2
     metrics = json.loads((tmp_path / "metrics.json").read_text())
-    assert len(train) == metrics["epochs"][0]["step"] and len(dev) == len(set(dev)) > 0
+    assert len(train) == metrics["epochs"][0]["step"] and len(dev) == 1
     assert metrics["epochs"][0]["loss"] < 0.5  # the stored states are those that the head was trained on
     assert after.evaluate(SAMPLE / "dev.txt") == metrics["dev"]
+
+
+@pytest.mark.parametrize("options", [{}, {"recompute": True, "accumulate": 2}])
+def test_frozen_layers_and_their_embeddings_stay_as_they_were(quick, tmp_path, english_run, options):
+    before = tfbert.load(english_run).model
+    after = quick(tmp_path, model=english_run, frozen_layers=1, **options).model
+    changed = [new for old, new in zip(before.weights, after.weights, strict=True) if not np.array_equal(old, new)]
+    assert list(map(id, changed)) == list(map(id, after.encoder.blocks[1].weights + after.head.weights))
+
+
+def test_the_model_that_is_kept_is_the_running_average(quick, tmp_path, monkeypatch):
+    heads, call = [], TrainStep.__call__
+
+    def watched(self, *arguments):
+        loss = call(self, *arguments)
+        heads.append(self.model.head.kernel.numpy())
+        return loss
+
+    monkeypatch.setattr(TrainStep, "__call__", watched)
+    kept = quick(tmp_path, model=TINY, frozen_layers=1, limit=100).model.head.kernel
+    shares = [math.comb(step + optimizer.RECENCY - 1, step) for step in range(len(heads))]
+    np.testing.assert_allclose(kept, np.average(heads, 0, shares), atol=1e-6)
+    assert np.abs(kept - heads[-1]).max() > 1e-5
+
+
+def test_frozen_layers_have_no_backward_pass(tokenizer):
+    def products(frozen):
+        step = small_step(tokenizer, frozen=frozen)
+        batch = Batcher(step.task).pack(EXAMPLES[:2], 48)
+        graph = tf.function(step.gradients, autograph=False).get_concrete_function(batch).graph
+        return sum(op.type == "MatMul" for op in graph.get_operations())
+
+    assert products(0) - products(1) == 2 * 4  # two gradients for each of a layer's dense layers
+
+
+@pytest.mark.parametrize(
+    "task, n_layers, width, options, frozen, rate",
+    [
+        (NER, 12, 768, {}, 6, 1e-4),
+        (NER, 12, 768, {"frozen_layers": 0}, 0, 5e-5),
+        (NER, 12, 768, {"learning_rate": 3e-5}, 0, 3e-5),
+        (NER, 12, 768, {"learning_rate": 3e-5, "frozen_layers": 6}, 6, 3e-5),
+        (NER, 12, 768, {"freeze_encoder": True}, 0, 5e-3),
+        (NER, 6, 768, {}, 0, 5e-5),
+        (NER, 12, 384, {}, 0, 1.2e-4),
+        (Classifier, 12, 768, {}, 0, 5e-5),
+        (Classifier, 12, 768, {"frozen_layers": 3}, 3, 5e-5),
+    ],
+)
+def test_only_a_large_tagger_freezes_layers_unasked(tokenizer, task, n_layers, width, options, frozen, rate):
+    config = BertConfig(n_layers, width, 2, 8, 8)
+    plan = recipe.plan(TrainOptions(data=".", **options), config, task(tokenizer, LABELS, 128), 1000, 20_000)
+    assert (plan.frozen_layers, plan.learning_rate, plan.averaged) == (frozen, rate, frozen == 6)
 
 
 def test_a_model_is_replaced_only_when_asked(quick, tmp_path, chinese_run, caplog):
@@ -217,6 +273,8 @@ def test_other_peoples_files_are_never_replaced(quick, tmp_path):
     "options, message",
     [
         ({"max_seq_len": 600}, "more than the 512 positions"),
+        ({"frozen_layers": 1}, "must be below the model's 1 layers"),
+        ({"frozen_layers": 1, "freeze_encoder": True}, "Give either"),
         ({"epochs": 0}, "--epochs must be at least 1"),
         ({"learning_rate": 1e30, "epochs": 2}, "The loss is nan.*--learning_rate"),
     ],

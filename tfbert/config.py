@@ -127,6 +127,9 @@ class TrainOptions(ReadOptions):
     limit: int | None = option(None, "Keep only the first N training examples.", 1)
     precision: str = option("auto", "The number format to compute in.", choices=PRECISIONS)
     freeze_encoder: bool = option(False, "Train the head alone.")
+    frozen_layers: int | None = option(
+        None, "Keep this many of the lowest layers, and the embeddings, as they are. Default: by task and model.", 0
+    )
     crf: bool | None = option(None, "learn the transitions between tags too. Default: only from scratch.", task="ner")
     class_weights: str = option("none", "how rare classes count.", choices=("none", "balanced"), task="classifier")
     ensemble: int | None = option(None, "Score the last K epochs together, and keep their mean if it is better.", 2)
@@ -142,6 +145,8 @@ class TrainOptions(ReadOptions):
         super().__post_init__()
         if self.learning_rate is not None and not 0 < self.learning_rate < math.inf:
             raise UserError(f"--learning_rate must be above 0, not {self.learning_rate}.")
+        if self.frozen_layers and self.freeze_encoder:
+            raise UserError("--freeze_encoder freezes every layer. Give either it or --frozen_layers.")
         if self.synonyms and not self.augment:
             raise UserError("--synonyms does nothing without --augment.")
         if self.epochs and self.epochs < max(self.ensemble or 0, 2 * self.self_distill):

@@ -156,9 +156,6 @@ class BERT(keras.Model):
         """The same weights in a new model, which computes in `dtype`."""
         with layers.blank_weights():
             model = type(self)(**asdict(self.config), dtype=dtype)
-        model.copy_weights_from(self)
+        for theirs, mine in zip(model.weights, self.weights, strict=True):
+            theirs.assign(mine.value)
         return model
-
-    def copy_weights_from(self, other: BERT) -> None:
-        for mine, theirs in zip(self.weights, other.weights, strict=True):
-            mine.assign(theirs.value)

@@ -78,6 +78,7 @@ class Trainable(Task):
     head: ClassVar[str]  # its `BertConfig.head`
     main_score: ClassVar[str]  # the key of `score` by which the best epoch is chosen
     default_epochs: ClassVar[int]  # for fine-tuning on a large set
+    frozen_share: ClassVar[float] = 0  # of a deep pretrained encoder: the lowest layers, which need not learn
     imbalance_remedy: ClassVar[str] = ""  # what to do when one label swamps the rest
 
     @classmethod

@@ -43,6 +43,7 @@ class NER(Trainable):
     main_score = "f1"
     default_window = 128
     default_epochs = 4
+    frozen_share = 0.5
     imbalance_remedy = "Add examples with entities, or leave out some of those without."
 
     def __init__(

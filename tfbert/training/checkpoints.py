@@ -6,6 +6,8 @@ import os
 import shutil
 import time
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -81,6 +83,8 @@ class RunFolder:
                 raise
             mark = {}
         before = mark.get("identity", {})
+        if before:
+            before = dict.fromkeys(identity, str(None)) | before  # a flag that is newer than the run was not given
         changed = [name for name in before if identity.get(name) != before[name]]
         self.resumes = bool(before) and not changed
         if changed and self._checkpoints() and not self._options.overwrite:
@@ -130,15 +134,18 @@ class RunFolder:
         self._saved_at = time.monotonic()
         self._cost = self._saved_at - started
 
-    def restore(self, variables: dict[str, tf.Variable]) -> tuple[State, dict[str, np.ndarray]] | None:
-        """Set the `variables` from the last checkpoint, if there is one. Returns its state and its other tensors."""
+    def state(self) -> State | None:
+        """That of the checkpoint to go on from, if there is one."""
         if not self.resumes or not self._checkpoints():
             return None
-        path, others = self._checkpoints()[-1], {}
-        content = folders.read_versioned(path / _STATE)
-        try:
-            kinds = dict.fromkeys(variables) | content["tensors"]
-            for name, kind in kinds.items():
+        with self._reading() as (_, content):
+            return State(**content["state"])
+
+    def restore(self, variables: dict[str, tf.Variable]) -> dict[str, np.ndarray]:
+        """Set the `variables` from that checkpoint. Returns its other tensors."""
+        others = {}
+        with self._reading() as (path, content):
+            for name, kind in (dict.fromkeys(variables) | content["tensors"]).items():
                 (tensor,) = tf.raw_ops.RestoreV2(
                     prefix=str(path / _TENSORS), tensor_names=[name], shape_and_slices=[""], dtypes=[kind]
                 )
@@ -146,7 +153,14 @@ class RunFolder:
                     variables[name].assign(tensor)
                 else:
                     others[name] = tensor.numpy()
-            return State(**content["state"]), others
+        return others
+
+    @contextmanager
+    def _reading(self) -> Iterator[tuple[Path, dict[str, Any]]]:
+        path = self._checkpoints()[-1]
+        content = folders.read_versioned(path / _STATE)
+        try:
+            yield path, content
         except tf.errors.OpError, KeyError, TypeError, ValueError:
             raise UserError(f"The checkpoint {path} is damaged. Delete it to start the run again.") from None
 

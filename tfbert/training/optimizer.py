@@ -8,6 +8,7 @@ BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
 WEIGHT_DECAY = 0.01
 MAX_GRADIENT_NORM = 1.0
 WARMUP_SHARE = 0.1
+RECENCY = 8  # the running average lags behind by a ninth of the steps so far
 
 
 def schedule(progress: float) -> float:
@@ -16,11 +17,13 @@ def schedule(progress: float) -> float:
 
 
 class AdamW:
-    def __init__(self, variables: Sequence[tf.Variable], peak_rates: Sequence[float]) -> None:
+    def __init__(self, variables: Sequence[tf.Variable], peak_rates: Sequence[float], averaged: bool = False) -> None:
+        """`averaged` keeps a running average of each variable, which has less of the noise of the last steps."""
         self.variables, self.peak_rates = variables, peak_rates
         self.means = [tf.Variable(tf.zeros_like(variable)) for variable in variables]
         self.squares = [tf.Variable(tf.zeros_like(variable)) for variable in variables]
         self.steps = tf.Variable(0.0)
+        self.averages = [tf.Variable(tf.zeros_like(variable)) for variable in variables if averaged]
 
     def apply(self, gradients: Sequence[tf.Tensor], rate_share: tf.Tensor, skip_overflow: bool = False) -> tf.Tensor:
         """One update. Returns whether the gradients were finite; with `skip_overflow`, nothing changes when not."""
@@ -42,4 +45,6 @@ class AdamW:
             if variable.shape.rank > 1:  # matrices only: not biases, nor LayerNorm
                 update += WEIGHT_DECAY * variable
             set_to(variable, variable - peak_rate * rate_share * update)
+        for average, variable in zip(self.averages, self.variables, strict=False):  # Shamir and Zhang, 2013
+            set_to(average, average + (variable - average) * (RECENCY / (step + RECENCY - 1)))
         return finite

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tfbert import scripts
 from tfbert.config import SCRATCH, BertConfig, TrainOptions
+from tfbert.errors import UserError
 from tfbert.tasks import Trainable
 
 ENGLISH, ENGLISH_UNCASED = "google-bert/bert-base-cased", "google-bert/bert-base-uncased"
@@ -40,6 +41,22 @@ class Recipe:
     rows: int  # a step's shape is [rows, width]
     width: int
     unknown_rate: float  # the share of training pieces that become [UNK]
+    frozen_layers: int = 0  # the lowest ones; with any, the embeddings too
+    averaged: bool = False  # whether the model that is scored and kept is a running average of the weights
+
+
+def _frozen_layers(options: TrainOptions, config: BertConfig, task: Trainable) -> int:
+    """A layer below all that learn has no backward pass, which is two thirds of its cost."""
+    if options.frozen_layers is None:
+        can_spare = config.n_layers >= 12 and config.d_model >= 768  # BERT-base and up
+        own_recipe = options.learning_rate or options.freeze_encoder  # a rate from elsewhere is meant for all layers
+        return int(task.frozen_share * config.n_layers) if can_spare and not own_recipe else 0
+    if options.frozen_layers >= config.n_layers:
+        raise UserError(
+            f"--frozen_layers must be below the model's {config.n_layers} layers, not {options.frozen_layers}. "
+            "--freeze_encoder trains the head alone."
+        )
+    return options.frozen_layers
 
 
 def plan(
@@ -60,6 +77,10 @@ def plan(
     # Narrower models want higher rates and more steps: 5e-5 at BERT-base's width, 5e-4 at 128.
     narrowness = 768 / config.d_model
     rate = 1e-3 if scratch else 5e-3 if options.freeze_encoder and task.labels else 5e-5 * narrowness**1.3
+    frozen = _frozen_layers(options, config, task)
+    # With half of the layers frozen, the rest learn at twice the rate, and averaging takes out the noise of that.
+    doubled = 2 * frozen >= config.n_layers
+    rate *= 1 + doubled
     least_epochs, least_steps, most_epochs = (
         (20, 6000, 60) if scratch else (task.default_epochs, 200 * narrowness**0.6, 25)
     )
@@ -68,6 +89,5 @@ def plan(
     rate = options.learning_rate or float(f"{rate:.1e}")
     head_rate = rate if options.learning_rate and options.freeze_encoder else max(rate, NEW_WEIGHTS_RATE)
     # From scratch, hiding pieces is what teaches a model to read the context of a name that it has never seen.
-    return Recipe(
-        options.epochs or epochs, batch_size, rate, head_rate, rows, width, 0.2 if scratch and task.labels else 0
-    )
+    unknown_rate = 0.2 if scratch and task.labels else 0
+    return Recipe(options.epochs or epochs, batch_size, rate, head_rate, rows, width, unknown_rate, frozen, doubled)

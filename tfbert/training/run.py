@@ -68,7 +68,10 @@ class _Run:
         self.batcher = Batcher(self.task)
         sizes = len(data.train), self.batcher.count_tokens(data.train), devices
         self.plan = recipe.plan(options, model.config, self.task, *sizes)
-        usual = recipe.plan(replace(options, learning_rate=None), model.config, self.task, *sizes)
+        if stopped := folder.state():  # the defaults and the number of devices may have changed since
+            self.plan = recipe.Recipe(**stopped.metrics["recipe"])
+        without_rate = replace(options, learning_rate=None, frozen_layers=self.plan.frozen_layers)
+        usual = recipe.plan(without_rate, model.config, self.task, *sizes)
         self.doctor = Doctor(self.task, data, options, self.plan.learning_rate, usual.learning_rate)
         self.doctor.check_vocabulary()
 
@@ -83,12 +86,13 @@ class _Run:
 
         metrics = {"task": task, "model": str(origin), "seed": options.seed, "precision": policy, "run": folder.id}
         metrics |= {"recipe": asdict(self.plan), "train_examples": len(data.train), "epochs": [], "seconds": 0.0}
-        self.state = checkpoints.State(metrics)
+        self.state = stopped or checkpoints.State(metrics)
         self._resume()
+        frozen = f", the lowest {self.plan.frozen_layers} layers frozen" if self.plan.frozen_layers else ""
         log.info(
             f"Training {origin} on {devices} {'GPU' if hardware.gpus() else 'CPU'}{'s' * (devices > 1)} in {policy}: "
-            f"{self.plan.epochs} epochs, batch size {self.plan.batch_size}, learning rate {self.plan.learning_rate:g}. "
-            "Compiling the step first."
+            f"{self.plan.epochs} epochs, batch size {self.plan.batch_size}, learning rate {self.plan.learning_rate:g}"
+            f"{frozen}. Compiling the step first."
         )
 
     @property
@@ -151,7 +155,7 @@ class _Run:
     def _end_epoch(self, progress: Progress) -> None:
         state, plan, number = self.state, self.plan, self.state.epoch + 1
         loss = float(np.mean(state.losses[-state.step :]))
-        self.predictor.model.copy_weights_from(self.step.model)
+        self.step.copy_weights_to(self.predictor.model)
         scores, results = self._score(self.scorer, f"Epoch {number}: loss {loss:.4f}")
         collapse, main = self.task.collapse(self.data.dev, results), self.task.main_score
         teaches = self.options.self_distill and number < plan.epochs
@@ -231,10 +235,8 @@ class _Run:
             log.info(f"\nStopped after step {len(self.state.losses):,}. The same command goes on from there.")
 
     def _resume(self) -> None:
-        if restored := self.folder.restore(self._variables()):
-            self.state, arrays = restored
-            self.snapshots.restore(self.state.merits, arrays)
-            self.plan = recipe.Recipe(**self.metrics["recipe"])  # the number of devices may have changed
+        if self.state.losses:
+            self.snapshots.restore(self.state.merits, self.folder.restore(self._variables()))
             self.started -= self.metrics["seconds"]
             log.info(f"Going on from step {len(self.state.losses):,}, in epoch {self.state.epoch + 1}.")
         stored = folders.read_json(self.folder.path / folders.METRICS) if self.folder.resumes else {}

@@ -34,6 +34,13 @@ def working_copy(original: BERT, options: TrainOptions) -> tuple[BERT, str]:
     return model, "int8"
 
 
+def _lowest(model: BERT, n_layers: int) -> list[tf.Variable]:
+    """The weights of that many layers and, if there are any, of the embeddings below them."""
+    embeddings = [model.token_embedding, model.type_embedding, model.positional_encoding, model.embedding_norm]
+    parts = [*embeddings, *model.encoder.blocks[:n_layers]] if n_layers else []
+    return [weight.value for part in parts if part for weight in part.weights]
+
+
 class TrainStep:
     """Make it in the scope of the strategy that it is to run under."""
 
@@ -43,9 +50,10 @@ class TrainStep:
         new = [weight.value for weight in (model.head.weights if model.head else [])]
         new += [variable for variable in task.variables if variable.trainable]
         trained = (model.word_head.weights if model.word_head else []) if options.freeze_encoder else model.weights
-        old = [weight.value for weight in trained if not any(weight.value is variable for variable in new)]
+        others = set(map(id, new + _lowest(model, recipe.frozen_layers)))
+        old = [weight.value for weight in trained if id(weight.value) not in others]
         rates = [recipe.learning_rate] * len(old) + [recipe.head_learning_rate] * len(new)
-        self.optimizer = optimizer.AdamW(old + new, rates)
+        self.optimizer = optimizer.AdamW(old + new, rates, recipe.averaged)
         # float16 rounds small gradients to zero unless the loss is scaled up; bfloat16 has float32's range.
         self.loss_scale = tf.Variable(2.0**15) if model.compute_dtype == "float16" else None
         self._draw: Any = 0
@@ -62,7 +70,13 @@ class TrainStep:
     def state(self) -> list[tf.Variable]:
         """All that a step changes."""
         adam, scale = self.optimizer, [] if self.loss_scale is None else [self.loss_scale]
-        return [*adam.variables, *adam.means, *adam.squares, adam.steps, *scale]
+        return [*adam.variables, *adam.means, *adam.squares, adam.steps, *scale, *adam.averages]
+
+    def copy_weights_to(self, model: BERT) -> None:
+        """What has been learned so far: the running averages, where there are any."""
+        averages = dict(zip(map(id, self.optimizer.variables), self.optimizer.averages, strict=False))
+        for theirs, ours in zip(model.weights, self.model.weights, strict=True):
+            theirs.assign(averages.get(id(ours.value), ours.value))
 
     def __call__(self, batch: Batch, progress: float, number: int) -> tf.Tensor:
         """Learn from `batch`, the run's step `number`, at `progress` from 0 to 1 through it. Returns the loss."""
@@ -86,7 +100,8 @@ class TrainStep:
         """The mean loss, its gradients, and what it is the mean of."""
         scale = 1.0 if self.loss_scale is None else self.loss_scale
         rows = {name: array for name, array in batch.items() if name not in ("targets", "teacher")}
-        with tf.GradientTape() as tape:
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(self.optimizer.variables)
             logits = self.task.logits(self.model, rows, training=True)
             total, count = self.task.loss(logits, batch["targets"], rows)
             if "teacher" in batch:
