@@ -198,7 +198,7 @@ def test_a_frozen_encoder_stays_as_it_was_and_reads_each_row_once(quick, tmp_pat
     assert after.evaluate(SAMPLE / "dev.txt") == metrics["dev"]
 
 
-@pytest.mark.parametrize("options", [{}, {"recompute": True, "accumulate": 2}])
+@pytest.mark.parametrize("options", [{}, {"recompute": True, "accumulate": 2}, {"precision": "float16"}])
 def test_frozen_layers_and_their_embeddings_stay_as_they_were(quick, tmp_path, english_run, options):
     before = tfbert.load(english_run).model
     after = quick(tmp_path, model=english_run, frozen_layers=1, **options).model

@@ -23,7 +23,7 @@ class AdamW:
         self.means = [tf.Variable(tf.zeros_like(variable)) for variable in variables]
         self.squares = [tf.Variable(tf.zeros_like(variable)) for variable in variables]
         self.steps = tf.Variable(0.0)
-        self.averages = [tf.Variable(tf.zeros_like(variable)) for variable in variables if averaged]
+        self.averages = [tf.Variable(tf.identity(variable)) for variable in variables if averaged]
 
     def apply(self, gradients: Sequence[tf.Tensor], rate_share: tf.Tensor, skip_overflow: bool = False) -> tf.Tensor:
         """One update. Returns whether the gradients were finite; with `skip_overflow`, nothing changes when not."""
@@ -45,6 +45,6 @@ class AdamW:
             if variable.shape.rank > 1:  # matrices only: not biases, nor LayerNorm
                 update += WEIGHT_DECAY * variable
             set_to(variable, variable - peak_rate * rate_share * update)
-        for average, variable in zip(self.averages, self.variables, strict=False):  # Shamir and Zhang, 2013
+        for average, variable in zip(self.averages, self.variables, strict=False):  # polynomial-decay averaging
             set_to(average, average + (variable - average) * (RECENCY / (step + RECENCY - 1)))
         return finite
