@@ -124,7 +124,7 @@ def every_text(corpora):
 @pytest.mark.parametrize("name", CHECKPOINTS[:3] + ROBERTAS)  # the tiny model has the uncased vocabulary
 def test_ids_of_every_corpus(name, every_text):
     differing = []
-    for texts in batches(every_text, size=len):
+    for texts in batches(every_text, strings=lambda text: [text]):
         expected = their_tokenizer(name)(texts, add_special_tokens=False)["input_ids"]
         ids = tokenizer(name).tokenize(texts).ids.to_list()
         differing += [text for text, ours, theirs in zip(texts, ids, expected, strict=True) if ours != theirs]

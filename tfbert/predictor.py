@@ -97,7 +97,7 @@ class Predictor:
         if isinstance(inputs, str):
             raise UserError("Give a list of inputs, not one string: predict([text]).")
         checked = (self._strings(item, f"Input {i}") for i, item in enumerate(inputs))
-        for number, batch in enumerate(batches(checked, BATCH_CHARS, cost)):
+        for number, batch in enumerate(batches(checked, BATCH_CHARS, strings=tuple)):
             eager = once and number == 0 and sum(map(cost, batch)) <= _EAGER_CHARS
             serve = self._serve.python_function if eager else self._serve
             outputs = serve(*map(to_tensor, zip(*batch, strict=True)))

@@ -45,13 +45,13 @@ def cost(strings: Sequence[str]) -> int:
     return sum(map(len, strings)) + 16
 
 
-def batches[T](items: Iterable[T], chars: int = 500_000, size: Any = lambda e: cost(e.inputs)) -> Iterator[list[T]]:
+def batches[T](items: Iterable[T], chars: int = 500_000, strings: Any = lambda e: e.inputs) -> Iterator[list[T]]:
     """Consecutive items, about `chars` characters at a time, so that memory does not grow with their number."""
     batch: list[T] = []
     total = 0
     for item in items:
         batch.append(item)
-        total += size(item)
+        total += cost(strings(item))
         if total >= chars:
             yield batch
             batch, total = [], 0

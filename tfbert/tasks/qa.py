@@ -52,7 +52,7 @@ class QA(Trainable):
     def for_training(cls, tokenizer: Tokenizer, window: int, splits: Splits, options: TrainOptions) -> Self:
         answers = [example.context[slice(*example.span)] for example in splits.train if example.span]
         lengths = np.concatenate(
-            [tokenizer.tokenize(part).ids.row_lengths() for part in batches(["", *answers], size=len)]
+            [tokenizer.tokenize(part).ids.row_lengths() for part in batches(["", *answers], strings=lambda a: [a])]
         )
         task = cls(tokenizer, window, max(ANSWER_PIECES, min(int(np.percentile(lengths, 99)), window // 3)))
         if options.augment:
