@@ -156,6 +156,5 @@ class BERT(keras.Model):
         """The same weights in a new model, which computes in `dtype`."""
         with layers.blank_weights():
             model = type(self)(**asdict(self.config), dtype=dtype)
-        for theirs, mine in zip(model.weights, self.weights, strict=True):
-            theirs.assign(mine.value)
+        model.set_weights([weight.value for weight in self.weights])
         return model

@@ -75,8 +75,7 @@ class TrainStep:
     def copy_weights_to(self, model: BERT) -> None:
         """What has been learned so far: the running averages, where there are any."""
         averages = dict(zip(map(id, self.optimizer.variables), self.optimizer.averages, strict=False))
-        for theirs, ours in zip(model.weights, self.model.weights, strict=True):
-            theirs.assign(averages.get(id(ours.value), ours.value))
+        model.set_weights([averages.get(id(weight.value), weight.value) for weight in self.model.weights])
 
     def __call__(self, batch: Batch, progress: float, number: int) -> tf.Tensor:
         """Learn from `batch`, the run's step `number`, at `progress` from 0 to 1 through it. Returns the loss."""
