@@ -3,21 +3,24 @@
 import gc
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_STDERR_LOCK = threading.RLock()  # or a second thread would save the first one's sink, and put that back for good
 
 
 @contextmanager
 def quiet() -> Iterator[None]:
     """For native libraries that write their notices straight to descriptor 2, whatever their log level."""
-    stderr = os.dup(2)
-    with open(os.devnull, "w") as sink:
+    with _STDERR_LOCK, open(os.devnull, "w") as sink:
+        stderr = os.dup(2)
         os.dup2(sink.fileno(), 2)
-    try:
-        yield
-    finally:
-        os.dup2(stderr, 2)
-        os.close(stderr)
+        try:
+            yield
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
 
 
 @contextmanager
