@@ -1,4 +1,6 @@
-import logging
+import gc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -6,15 +8,9 @@ import tensorflow as tf
 from conftest import TINY
 
 import tfbert
-from tfbert import accelerated
+from tfbert import layers, litert
 
 TEXTS = ["Maria Rossi flew to Oslo.", "", "The ferry leaves the [MASK] at nine.", "We saw Oslo. " * 160]
-
-
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    return tmp_path / "tfbert"
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "int8"])
@@ -46,12 +42,47 @@ def test_a_classifier_reads_each_texts_own_cls(classifier_run, precision, tolera
     np.testing.assert_allclose([list(found.scores.values()) for found in fast.predict(texts)], expected, atol=tolerance)
 
 
-def test_an_encoder_is_converted_once_and_again_when_its_weights_change(micro, cache, caplog, monkeypatch):
-    monkeypatch.setattr(accelerated, "CACHED_ENCODERS", 1)
-    model = tfbert.BERT.from_pretrained(micro)
-    with caplog.at_level(logging.INFO, "tfbert"):
-        first, again = (accelerated._converted(model, (-1,)) for _ in range(2))
-        assert first == again and caplog.text.count("Converting") == 1
-        model.encoder.blocks[0].feed_forward.up.bias.assign(np.ones(32))
-        changed = accelerated._converted(model, (-1,))
-    assert changed != first and [path.read_bytes() for path in cache.iterdir()] == [changed]
+@pytest.mark.parametrize("int8", [False, True])
+@pytest.mark.parametrize(
+    "sizes", [(3, 32, 4, 64), (1, 32, 1, 32), (2, 30, 3, 7), (2, 6, 6, 1)], ids=["usual", "square", "odd", "thin"]
+)
+def test_litert_computes_what_the_keras_encoder_does(sizes, int8):
+    rng, encoder, width = np.random.default_rng(0), layers.Encoder(*sizes), sizes[1]
+    for weight in encoder.weights:  # no two alike, or weights in each other's places would pass
+        weight.assign(rng.normal(weight.name == "gamma", 0.2, weight.shape))
+    lite, chosen = litert.Encoder(encoder, int8), [0, 1, -1]
+    for rows, length, count in (3, 9, 5), (1, 1, 1), (2, 40, 0), (2, 40, 80):
+        x = rng.standard_normal((rows, length, width), np.float32)
+        sequence_ids = np.sort(rng.integers(3, size=(rows, length), dtype=np.int32))
+        picked = rng.integers(rows * length, size=count, dtype=np.int32)
+        expected = layers.pick(encoder(x, layers.packing_mask(sequence_ids), layers=chosen), picked)
+        found = lite.run(x, sequence_ids, chosen, picked)
+        assert found.shape == expected.shape
+        assert np.linalg.norm(found - expected) <= (0.03 if int8 else 1e-5) * np.linalg.norm(expected)
+
+
+def test_threads_can_share_a_model():
+    model, texts = tfbert.load(TINY), ["We saw Oslo. " * count for count in range(24)]
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda text: model.predict([text])[0], texts))
+    np.testing.assert_allclose(found, tfbert.Predictor(model.model, model.task).predict(texts), atol=1e-5)
+
+
+def test_a_model_that_is_dropped_frees_its_copy_of_the_weights(micro, monkeypatch):
+    made, make = [], litert.Encoder
+
+    def watched(*arguments):
+        made.append(weakref.ref(encoder := make(*arguments)))
+        return encoder
+
+    monkeypatch.setattr(litert, "Encoder", watched)
+    model = tfbert.load(micro)
+    list(model.stream(TEXTS[:1], once=True))
+    assert not made
+    for _ in range(2):
+        model.predict(TEXTS)
+        gc.collect()
+    assert len(made) == 1 and made[0]()
+    del model
+    gc.collect()
+    assert made[0]() is None

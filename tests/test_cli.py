@@ -59,8 +59,7 @@ def test_predict_keeps_order_and_other_keys(english_run, write, capsys):
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8"])
-def test_a_cold_start_for_one_sentence_imports_no_plotting(english_run, precision, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+def test_a_cold_start_for_one_sentence_imports_no_plotting(english_run, precision):
     script = "import sys, tfbert.cli; sys.exit(tfbert.cli.main() or 'matplotlib' in sys.modules)"
     done = python(
         "-c", script, "predict", f"--model={english_run}", f"--precision={precision}", input="Maria Rossi sang."

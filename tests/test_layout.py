@@ -11,7 +11,7 @@ LEVELS = [
     {"inspection", "outputs"},
     {"training"},
     {"predictor"},
-    {"export", "accelerated"},
+    {"export", "accelerated", "litert"},
     {"tasks"},
     {"model", "pretrained"},
     {"layers", "kernels", "text", "hardware"},

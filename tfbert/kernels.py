@@ -23,21 +23,21 @@ def matmul_int8(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable]:
     A scale can be taken out of a product only along an axis that is not summed over. Where the gradients sum over a
     scaled axis, the scale moves into `dy` first.
     """
-    (x_8, by_token), (kernel_8, by_output) = _quantize(x, 1), _quantize(kernel, 0)
+    (x_8, by_token), (kernel_8, by_output) = quantize(x, 1), quantize(kernel, 0)
 
     def product(a: tf.Tensor, b: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
         return tf.cast(tf.matmul(a, b, transpose_b=transpose_b, output_type=tf.int32), tf.float32)
 
     def gradient(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         dy = tf.cast(dy, tf.float32)
-        (rows_8, by_row), (columns_8, by_column) = _quantize(dy * by_output, 1), _quantize(dy * by_token, 0)
+        (rows_8, by_row), (columns_8, by_column) = quantize(dy * by_output, 1), quantize(dy * by_token, 0)
         dx, dkernel = product(rows_8, kernel_8, True) * by_row, product(_transpose(x_8), columns_8) * by_column
         return tf.cast(dx, x.dtype), tf.cast(dkernel, kernel.dtype)
 
     return tf.cast(product(x_8, kernel_8) * by_token * by_output, x.dtype), gradient
 
 
-def _quantize(x: tf.Tensor, axis: int) -> tuple[tf.Tensor, tf.Tensor]:
+def quantize(x: tf.Tensor, axis: int) -> tuple[tf.Tensor, tf.Tensor]:
     """Whole numbers from -127 to 127, and what to multiply them by: one scale for all that lie along `axis`."""
     x = tf.cast(x, tf.float32)
     scale = tf.maximum(tf.reduce_max(tf.abs(x), axis, keepdims=True), 1e-30) / 127

@@ -19,7 +19,7 @@ from tfbert.text.tokenizer import Tokenizer, to_tensor
 
 BATCH_CHARS = 32_000
 _CORE_TOKENS = 256  # in a chunk, for each core; the states of more fall out of its cache
-_EAGER_CHARS = 1000  # so few take less time one operation after the other than the graph takes to build
+_EAGER_CHARS = 6000  # so few take less time one operation after the other than the graph takes to build
 _DRAWN = 50  # results that a notebook shows
 _ATTENTION_WINDOWS = 8  # a window's weights take 150 MB in BERT-base
 
@@ -148,10 +148,10 @@ class Predictor:
         folders.write_versioned(folder / folders.SETTINGS, self.task.settings())
 
 
-def task_of(name: str | Path) -> str:
+def task_of(checkpoint: pretrained.Checkpoint) -> str:
     """The task that a model's head is for; "embedding" without a fine-tuned head."""
-    config = pretrained.Checkpoint(name).config
-    if not config.labels or folders.read_settings(folders.find(name)).get("task") == Embedder.name:
+    config = checkpoint.config
+    if not config.labels or folders.read_settings(folders.find(checkpoint.name)).get("task") == Embedder.name:
         return Embedder.name
     return next(kind.name for kind in TRAINABLE.values() if kind.head == config.head)
 
@@ -167,11 +167,12 @@ def load(
 
     Any model serves `task="embedding"`, which `pooling` and `layers` imply; a pretrained one serves `task="mlm"`.
     """
-    (policy, engine), own = accelerated.choose(precision), task_of(name)
+    int8 = precision == "int8"
+    policy, checkpoint = "float32" if int8 else hardware.policy(precision), pretrained.Checkpoint(name)
+    own = task_of(checkpoint)
     chosen = {key: value for key, value in {"pooling": pooling, "layers": layers}.items() if value is not None}
     task = task or (Embedder.name if chosen else own)
     check_choice("task", task, tuple(TASKS))
-    checkpoint = pretrained.Checkpoint(name)
     if chosen and task != Embedder.name:
         raise UserError(f"--pooling and --layers are for the task embedding, not {task}.")
     if task not in (own, Embedder.name) and not (task == MLM.name and checkpoint.has_word_head):
@@ -189,5 +190,5 @@ def load(
     return Predictor(
         model,
         TASKS[task].for_model(Tokenizer.from_pretrained(name), window, model.config, settings | chosen),
-        accelerated.Accelerated(model, engine),
+        accelerated.Accelerated(model, int8),
     )

@@ -111,8 +111,9 @@ def _results(predictor: Predictor, options: PredictOptions, output: Any) -> Iter
 def evaluate(options: EvaluateOptions) -> None:
     _import_tensorflow()
     from tfbert.predictor import task_of
+    from tfbert.pretrained import Checkpoint
 
-    task = task_of(options.model)
+    task = task_of(Checkpoint(options.model))
     task = task if task in splits.READERS else "mlm"  # the one score of a model without a fine-tuned head
     (examples,) = splits.read_all(task, {"dev": Path(options.data).expanduser()}, options).values()
     predictor = _load(options.model, precision=options.precision, task=task)
