@@ -8,7 +8,6 @@ import tensorflow as tf
 
 from tfbert import hardware, layers
 from tfbert.model import BERT
-from tfbert.text import ops
 
 # From embedded rows [rows, width, d_model], their sequence ids, the chosen layers and `picked`, to their output there.
 Engine = Callable[[tf.Tensor, tf.Tensor, Sequence[int], tf.Tensor | None], tf.Tensor]
@@ -70,7 +69,7 @@ def _in_litert(model: BERT, int8: bool) -> Engine:
 
     def encode(x: tf.Tensor, sequence_ids: tf.Tensor, chosen: Sequence[int], picked: tf.Tensor | None) -> tf.Tensor:
         read = tf.reshape(tf.range(tf.size(sequence_ids)), tf.shape(sequence_ids)) if picked is None else picked
-        states = ops.call_method(
+        states = tf.numpy_function(
             encoder.run, [x, sequence_ids, tf.constant(chosen), tf.reshape(read, [-1])], tf.float32
         )
         return tf.reshape(states, [*tf.unstack(tf.shape(read)), len(chosen) * model.config.d_model])

@@ -1,7 +1,4 @@
-"""Small graph operations, most on flat vectors, which the text steps are written in."""
-
-import weakref
-from collections.abc import Callable
+"""Small operations on flat vectors, which the text steps are written in."""
 
 import numpy as np
 import tensorflow as tf
@@ -52,12 +49,6 @@ def dense_rows(columns: dict[str, tf.Tensor], row_ids: tf.Tensor, n_rows: tf.Ten
 
 def utf8_lengths(codes: tf.Tensor) -> tf.Tensor:
     return 1 + tf.add_n([tf.cast(codes >= limit, tf.int64) for limit in (0x80, 0x800, 0x10000)])
-
-
-def call_method(method: Callable, arguments: list, dtype: tf.DType) -> tf.Tensor:
-    """`tf.numpy_function`, which would keep the method's object, and so a model, in memory until the process ends."""
-    weak: Callable = weakref.WeakMethod(method)
-    return tf.numpy_function(lambda *arrays: weak()(*arrays), arguments, dtype)
 
 
 class RunTable:

@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 from tfbert.model import BERT
-from tfbert.text import ops
 from tfbert.training.batches import Batch
 
 _INPUTS = ("token_ids", "type_ids", "position_ids", "sequence_ids")
@@ -41,17 +40,14 @@ class Frozen:
         """Graph code, for the dev set."""
         inputs = {name: rows[name] for name in _INPUTS}
         key = tf.numpy_function(_key, list(inputs.values()), tf.string)
-        known = ops.call_method(self._knows, [key], tf.bool)
+        known = tf.numpy_function(lambda key: key in self._offsets, [key], tf.bool)
         states = tf.cond(
             tf.reshape(known, []),
-            lambda: ops.call_method(self._get, [key, tf.size(rows["token_ids"])], self._dtype),
-            lambda: ops.call_method(self._put, [key, self._encode(inputs)], self._dtype),
+            lambda: tf.numpy_function(self._get, [key, tf.size(rows["token_ids"])], self._dtype),
+            lambda: tf.numpy_function(self._put, [key, self._encode(inputs)], self._dtype),
         )
         shape = tf.shape(rows["token_ids"])
         return self.model(**rows, hidden_states=tf.reshape(states, [shape[0], shape[1], self.config.d_model]))
-
-    def _knows(self, key: bytes) -> bool:
-        return key in self._offsets
 
     def _put(self, key: bytes, states: np.ndarray) -> np.ndarray:
         with self._lock:
