@@ -13,7 +13,7 @@ import tfbert
 from tfbert import UserError
 from tfbert.config import BertConfig, ReadOptions, TrainOptions
 from tfbert.corpora import ner
-from tfbert.tasks import NER, Classifier
+from tfbert.tasks import NER, QA, Classifier
 from tfbert.training import optimizer, recipe
 from tfbert.training.batches import Batcher
 from tfbert.training.frozen import Frozen
@@ -241,13 +241,15 @@ def test_frozen_layers_have_no_backward_pass(tokenizer):
         (NER, 12, 768, {"freeze_encoder": True}, 0, 5e-3),
         (NER, 6, 768, {}, 0, 5e-5),
         (NER, 12, 384, {}, 0, 1.2e-4),
-        (Classifier, 12, 768, {}, 0, 5e-5),
+        (Classifier, 12, 768, {}, 6, 1e-4),
         (Classifier, 12, 768, {"frozen_layers": 3}, 3, 5e-5),
+        (QA, 12, 768, {}, 0, 5e-5),
     ],
 )
-def test_only_a_large_tagger_freezes_layers_unasked(tokenizer, task, n_layers, width, options, frozen, rate):
+def test_large_taggers_and_classifiers_freeze_layers_unasked(tokenizer, task, n_layers, width, options, frozen, rate):
     config = BertConfig(n_layers, width, 2, 8, 8)
-    plan = recipe.plan(TrainOptions(data=".", **options), config, task(tokenizer, LABELS, 128), 1000, 20_000)
+    task = QA(tokenizer, 128) if task is QA else task(tokenizer, LABELS, 128)
+    plan = recipe.plan(TrainOptions(data=".", **options), config, task, 1000, 20_000)
     assert (plan.frozen_layers, plan.learning_rate, plan.averaged) == (frozen, rate, frozen == 6)
 
 

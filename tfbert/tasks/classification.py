@@ -36,6 +36,7 @@ class Classifier(Trainable):
     main_score = "macro_f1"
     default_window = 512
     default_epochs = 3
+    frozen_share = 0.5
     imbalance_remedy = "Add --class_weights=balanced."
 
     def __init__(
