@@ -102,6 +102,11 @@ def timed(task: str, corpora: Path, predict: Predict) -> dict[str, float]:
     return figures
 
 
+def as_served(predict: Predict) -> Predict:
+    """32 unsorted inputs at a time, as a server gets them."""
+    return lambda inputs: [predict(inputs[i : i + 32]) for i in range(0, len(inputs), 32)]
+
+
 def prepare(task: str, corpora: Path, scratch: Path) -> None:
     import torch
     from onnxruntime.quantization import quantize_dynamic
@@ -139,23 +144,26 @@ def joined(task: str, outputs: Any) -> Any:
     return torch.stack(outputs[:2], -1) if task == "qa" else outputs[0]
 
 
-def peer(task: str, corpora: Path, forward: Forward) -> dict[str, Any]:
+def peer(task: str, corpora: Path, forward: Forward, served: bool = False) -> dict[str, Any]:
     import transformers
 
     name, _, window, *_ = TASKS[task]
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     overlap = window // {"ner": 4, "held-out": 4, "qa": 3}.get(task, 8)  # as in tfbert
+    batch_tokens = 128 if served else 512  # the fastest sizes; few inputs sort less well, so large batches pad more
     cut = {"truncation": "only_second" if task == "qa" else True, "max_length": window, "stride": overlap}
 
     def predict(inputs: list[tuple[str, ...]]) -> None:
         encoded = tokenizer(*map(list, zip(*inputs, strict=True)), return_overflowing_tokens=True, **cut)
         rows = sorted(encoded["input_ids"], key=len, reverse=True)
         while rows:
-            size = max(1, 512 // len(rows[0]))
+            size = max(1, batch_tokens // len(rows[0]))
             batch, rows = rows[:size], rows[size:]
             ids = np.array([row + [0] * (len(batch[0]) - len(row)) for row in batch])
             forward({"input_ids": ids, "attention_mask": (ids != 0).astype(np.int64)})
 
+    if served:
+        return timed(task, corpora, as_served(predict))
     return timed(task, corpora, predict) | {"score": lambda: peer_score(task, corpora, forward)}
 
 
@@ -171,13 +179,13 @@ def pytorch(task: str, corpora: Path, scratch: Path) -> dict[str, float]:
     return peer(task, corpora, forward)
 
 
-def onnx_runtime(precision: str, task: str, corpora: Path, scratch: Path) -> dict[str, float]:
+def onnx_runtime(precision: str, task: str, corpora: Path, scratch: Path, served: bool = False) -> dict[str, float]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
     session = onnxruntime.InferenceSession(scratch / f"{precision}.onnx", options)
-    return peer(task, corpora, lambda inputs: session.run(None, inputs)[0])
+    return peer(task, corpora, lambda inputs: session.run(None, inputs)[0], served)
 
 
 def open_vino(task: str, corpora: Path, scratch: Path) -> dict[str, float]:
@@ -196,7 +204,7 @@ def library(precision: str, task: str, corpora: Path, scratch: Path) -> dict[str
 
 
 def saved_model(task: str, corpora: Path, scratch: Path) -> dict[str, float]:
-    """Through a session, 32 unsorted inputs at a time, as a server gets them."""
+    """Through a session, as TF Serving runs it."""
     import tensorflow as tf
     import tensorflow_text  # noqa: F401 (registers the tokeniser ops)
 
@@ -208,10 +216,9 @@ def saved_model(task: str, corpora: Path, scratch: Path) -> dict[str, float]:
     fetches = [tensor.name for tensor in signature.outputs.values()]
 
     def predict(inputs: list[tuple[str, ...]]) -> None:
-        for i in range(0, len(inputs), 32):
-            session.run(fetches, dict(zip(names, zip(*inputs[i : i + 32], strict=True), strict=True)))
+        session.run(fetches, dict(zip(names, zip(*inputs, strict=True), strict=True)))
 
-    return timed(task, corpora, predict)
+    return timed(task, corpora, as_served(predict))
 
 
 def cold(side: str, task: str, corpora: Path, scratch: Path) -> dict[str, float]:
@@ -231,6 +238,7 @@ def cold(side: str, task: str, corpora: Path, scratch: Path) -> dict[str, float]
 SIDES = {
     "ONNX Runtime float32": functools.partial(onnx_runtime, "float32"),
     "tfbert float32": functools.partial(library, "float32"),
+    "ONNX Runtime served": functools.partial(onnx_runtime, "float32", served=True),
     "tfbert SavedModel": saved_model,
     "PyTorch bfloat16": pytorch,
     "tfbert bfloat16": functools.partial(library, "bfloat16"),
@@ -242,6 +250,7 @@ SIDES = {
 }
 MATCHES = [
     ("tfbert float32", ["ONNX Runtime float32"]),
+    ("tfbert SavedModel", ["ONNX Runtime served"]),
     ("tfbert SavedModel", ["ONNX Runtime float32"]),
     ("tfbert bfloat16", ["PyTorch bfloat16"]),
     ("tfbert int8", ["ONNX Runtime int8", "OpenVINO"]),
