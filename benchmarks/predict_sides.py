@@ -150,7 +150,7 @@ def peer(task: str, corpora: Path, forward: Forward, served: bool = False) -> di
     name, _, window, *_ = TASKS[task]
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     overlap = window // {"ner": 4, "held-out": 4, "qa": 3}.get(task, 8)  # as in tfbert
-    batch_tokens = 128 if served else 512  # the fastest sizes; few inputs sort less well, so large batches pad more
+    batch_tokens = 128 if served else 512  # a request has few inputs of like length, so a large batch is padded more
     cut = {"truncation": "only_second" if task == "qa" else True, "max_length": window, "stride": overlap}
 
     def predict(inputs: list[tuple[str, ...]]) -> None:
