@@ -115,7 +115,7 @@ def warm_up(task: str, side: str, folder: Path) -> None:
     else:
         kind = train_sides.peer_class(task)
         model = kind(kind.config_class.from_pretrained(folder))
-        _epoch = train_sides.tuned_epoch(model, notes["rows"], train_sides.TASKS[task][1], train_sides.TUNED[side])
+        _epoch = train_sides.tuned_epoch(model, notes["rows"], task, train_sides.TUNED[side])
 
 
 def timed() -> dict[str, float]:

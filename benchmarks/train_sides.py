@@ -1,6 +1,7 @@
 """The sides of `speed.py --work=train`: BERT-base, in real tokens a second, which counts no padding.
 
-Each trains on the same sample, and is timed once it has compiled. With an NVIDIA GPU, every side uses it.
+Each makes its batches from the same sample, and is timed once it has compiled. With an NVIDIA GPU, every side uses it.
+A CPU is timed on only some of the batches: a smaller sample would have more padding than a real epoch has.
 """
 
 import functools
@@ -8,13 +9,15 @@ import random
 import shutil
 import time
 from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 MODEL = "google-bert/bert-base-cased"
-TASKS = {  # the file, the batch size, the number of batches, and transformers' name for the head
+SAMPLE_BATCHES = 100
+TASKS = {  # the file, the batch size, how many batches a CPU is timed on, and transformers' name for the head
     "ner": ("ner/conll2003/train.txt", 32, 30, "TokenClassification"),
     "qa": ("qa/squad1/train-part-v1.1.json", 16, 8, "QuestionAnswering"),
     "classifier": ("classification/sst2/train.tsv", 32, 40, "SequenceClassification"),
@@ -33,8 +36,13 @@ def draw(task: str, corpora: Path) -> list:
     from tfbert.config import ReadOptions
     from tfbert.corpora import splits
 
-    name, batch_size, batches, _ = TASKS[task]
-    return random.Random(0).sample(splits.READERS[kind(task)](corpora / name, ReadOptions()), batch_size * batches)
+    name, batch_size, *_ = TASKS[task]
+    examples = splits.READERS[kind(task)](corpora / name, ReadOptions())
+    return random.Random(0).sample(examples, batch_size * SAMPLE_BATCHES)
+
+
+def timed_batches(task: str) -> int:
+    return SAMPLE_BATCHES if GPU else TASKS[task][2]
 
 
 def speed(epoch: Callable[[], int]) -> float:
@@ -78,12 +86,12 @@ def tfbert_side(task: str, corpora: Path, scratch: Path, frozen_layers: int = 0)
 
     def epoch() -> int:  # packing is timed
         tokens = 0
-        for number, batch in enumerate(batches()):
+        for number, batch in enumerate(islice(batches(), timed_batches(task))):
             float(step(batch, 0.1, number))
             tokens += int(np.count_nonzero(batch["sequence_ids"]))
         return tokens
 
-    for batch in list(batches())[:2]:
+    for batch in islice(batches(), 2):
         float(step(batch, 0.1, 0))
     figures = {"tokens/s": speed(epoch)}
     assert step.compiled.experimental_get_tracing_count() == 1  # one shape, so one compilation
@@ -108,31 +116,35 @@ def peer_class(task: str) -> Any:
     return getattr(transformers, f"BertFor{TASKS[task][3]}")
 
 
-def tuned_epoch(model: Any, rows: list[dict], batch_size: int, mode: str | None) -> Callable[[], int]:
+def tuned_epoch(model: Any, rows: list[dict], task: str, mode: str | None) -> Callable[[], int]:
     import peer_training
 
-    learn, batches = peer_training.learner(model, mode=mode), peer_training.batches(rows, batch_size)
+    learn, batches = peer_training.learner(model, mode=mode), peer_training.batches(rows, TASKS[task][1])
+    by_width, count = np.argsort([batch["input_ids"].shape[1] for batch in batches]), timed_batches(task)
+    chosen = [by_width[int((i + 0.5) / count * len(batches))] for i in range(count)]  # from short to long, evenly
+    batches = [batches[i] for i in sorted(chosen)]
+    tokens = sum(int(batch["attention_mask"].sum()) for batch in batches)
     # In bfloat16, each shape has kernels of its own to set up.
     learn(batches * 3 if GPU else batches if peer_training.BFLOAT16 else batches[:2])
 
     def epoch() -> int:
         learn(batches)
-        return sum(len(row["input_ids"]) for row in rows)
+        return tokens
 
     return epoch
 
 
 def tuned_side(task: str, corpora: Path, scratch: Path, mode: str | None = None) -> dict[str, float]:
     model = peer_class(task).from_pretrained(MODEL)
-    return {"tokens/s": speed(tuned_epoch(model, peer_rows(task, corpora), TASKS[task][1], mode))}
+    return {"tokens/s": speed(tuned_epoch(model, peer_rows(task, corpora), task, mode))}
 
 
 def defaults_side(task: str, corpora: Path, scratch: Path) -> dict[str, float]:
-    """The Trainer, on an eighth of the sample."""
+    """The Trainer, which on a CPU gets an eighth as many batches as the other sides."""
     import transformers
 
-    _, batch_size, batches, _ = TASKS[task]
-    rows = peer_rows(task, corpora)[: batches // (1 if GPU else 8) * batch_size]
+    batch_size = TASKS[task][1]
+    rows = peer_rows(task, corpora)[: timed_batches(task) // (1 if GPU else 8) * batch_size]
     settings = transformers.TrainingArguments(
         str(scratch), num_train_epochs=1, per_device_train_batch_size=batch_size, save_strategy="no", use_cpu=not GPU
     )
