@@ -18,10 +18,10 @@ import numpy as np
 MODEL = "google-bert/bert-base-cased"
 SAMPLE_BATCHES = 100
 TASKS = {  # the file, the batch size, how many batches a CPU is timed on, and transformers' name for the head
-    "ner": ("ner/conll2003/train.txt", 32, 30, "TokenClassification"),
-    "qa": ("qa/squad1/train-part-v1.1.json", 16, 8, "QuestionAnswering"),
-    "classifier": ("classification/sst2/train.tsv", 32, 40, "SequenceClassification"),
-    "held-out": ("ner/wnut17/wnut17train.conll", 32, 15, "TokenClassification"),  # nothing is tuned on it
+    "ner": ("ner/conll2003/train.txt", 32, 16, "TokenClassification"),
+    "qa": ("qa/squad1/train-part-v1.1.json", 16, 5, "QuestionAnswering"),
+    "classifier": ("classification/sst2/train.tsv", 32, 20, "SequenceClassification"),
+    "held-out": ("ner/wnut17/wnut17train.conll", 32, 10, "TokenClassification"),  # nothing is tuned on it
 }
 GPU = bool(shutil.which("nvidia-smi"))
 # torch.compile's mode, by the side's name
@@ -140,11 +140,11 @@ def tuned_side(task: str, corpora: Path, scratch: Path, mode: str | None = None)
 
 
 def defaults_side(task: str, corpora: Path, scratch: Path) -> dict[str, float]:
-    """The Trainer, which on a CPU gets an eighth as many batches as the other sides."""
+    """The Trainer, which on a CPU gets a quarter as many batches as the other sides."""
     import transformers
 
     batch_size = TASKS[task][1]
-    rows = peer_rows(task, corpora)[: timed_batches(task) // (1 if GPU else 8) * batch_size]
+    rows = peer_rows(task, corpora)[: timed_batches(task) // (1 if GPU else 4) * batch_size]
     settings = transformers.TrainingArguments(
         str(scratch), num_train_epochs=1, per_device_train_batch_size=batch_size, save_strategy="no", use_cpu=not GPU
     )
