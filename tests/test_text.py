@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tfbert
-from tfbert.text import packing, windows
+from tfbert.text import ops, packing, windows
 from tfbert.text.tokenizer import Tokens
 
 best_fit = tf.function(
@@ -46,6 +46,18 @@ def test_a_trained_vocabulary_serves_both_languages(learned, tmp_path):
     assert [i == learned.unk_id for i in ids[0]] == [True] + [False] * 5
     learned.save_pretrained(tmp_path)
     assert tfbert.Tokenizer.from_pretrained(tmp_path).tokenize([text]).ids.to_list() == ids
+
+
+def test_one_endless_word_among_many_needs_no_room_for_all_to_be_as_long(cased):
+    ids = cased.tokenize(["ab" * 500_000 + " ." * 500_000]).ids.values
+    assert (len(ids), ids[0]) == (500_001, cased.unk_id)
+
+
+@given(st.lists(st.integers(0, 4), max_size=8))
+def test_row_ids_and_rows_are_tensorflows(lengths):
+    rows = tf.RaggedTensor.from_row_lengths(tf.range(sum(lengths)), tf.constant(lengths, tf.int64))
+    np.testing.assert_array_equal(ops.row_ids(rows), rows.value_rowids(), strict=True)
+    assert ops.to_rows(rows.values, ops.row_ids(rows), rows.nrows()).to_list() == rows.to_list()
 
 
 def test_each_piece_of_an_unspaced_script_can_begin_an_entity(cased):

@@ -72,13 +72,13 @@ class Embedder(Task):
         if self.pooling == "tokens":
             vectors = tf.gather(outputs, windows.best_position)
             columns = {"embeddings": vectors, "starts": tokens.starts.values, "ends": tokens.ends.values}
-            return ops.dense_rows(columns, tokens.ids.value_rowids(), tokens.ids.nrows())
+            return ops.dense_rows(columns, ops.row_ids(tokens.ids), tokens.ids.nrows())
 
         positions = windows.ids.row_starts()  # of each [CLS]
         if self.pooling != "cls":  # each token once, and the special tokens too, as in sentence-transformers
             positions = tf.sort(tf.concat([windows.best_position, tf.where(windows.token < 0)[:, 0]], 0))
         pool = tf.math.segment_max if self.pooling == "max" else tf.math.segment_mean
-        text = tf.gather(windows.text, tf.gather(windows.ids.value_rowids(), positions))
+        text = tf.gather(windows.text, tf.gather(ops.row_ids(windows.ids), positions))
         vectors = pool(tf.gather(outputs, positions), text)
         shortened = self._tokens(*inputs).ids.row_lengths() > tokens.ids.row_lengths()
         return {"embedding": tf.math.l2_normalize(vectors, 1) if self.normalize else vectors, "shortened": shortened}

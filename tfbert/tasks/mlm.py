@@ -63,7 +63,7 @@ class MLM(Trainable):
     def windows(self, *inputs: tf.Tensor) -> Windows:
         texts, seeds = inputs
         tokens = self._tokenize(texts, seeds == "")
-        ids, text = tokens.ids.values, tokens.ids.value_rowids()
+        ids, text = tokens.ids.values, ops.row_ids(tokens.ids)
         key = tf.gather(tf.strings.to_hash_bucket_fast(seeds + texts, 2**32), text)
         nth = tf.ragged.range(tokens.ids.row_lengths()).values
         words = tf.cast(ops.count(tokens.begins_word.values), tf.int64)
@@ -125,7 +125,7 @@ class MLM(Trainable):
 
     def decode(self, outputs: tf.Tensor, windows: Windows, *inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         tokens, gold = windows.tokens.ids, tf.gather(windows.hidden_ids, windows.best_position)
-        positions, gold, text = ops.keep(gold >= 0, windows.best_position, gold, tokens.value_rowids())
+        positions, gold, text = ops.keep(gold >= 0, windows.best_position, gold, ops.row_ids(tokens))
         ids, best, log_probs = tf.split(tf.gather(outputs, positions), [N_GUESSES, N_GUESSES, 1], axis=1)
         columns = {
             "pieces": tf.gather(self.tokenizer.pieces, tf.cast(ids, tf.int32)),

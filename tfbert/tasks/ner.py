@@ -18,7 +18,7 @@ from tfbert.errors import log
 from tfbert.tasks import chains
 from tfbert.tasks.base import Row, Rows, Trainable
 from tfbert.text import treebank
-from tfbert.text.ops import count, dense_rows, following, gather_or, previous
+from tfbert.text.ops import count, dense_rows, following, gather_or, previous, row_ids
 from tfbert.text.tokenizer import Tokenizer, Tokens
 from tfbert.text.windows import Windows, split
 
@@ -102,7 +102,7 @@ class NER(Trainable):
             begins, counts = treebank.regroup(self.tokenizer, tokens)
         first = tf.where(begins)[:, 0]
         ends = tf.math.unsorted_segment_max(tokens.ends.values, count(begins) - 1, tf.size(first))
-        columns = first, tf.gather(tokens.ids.value_rowids(), first), tf.gather(tokens.starts.values, first), ends
+        columns = first, tf.gather(row_ids(tokens.ids), first), tf.gather(tokens.starts.values, first), ends
         return _Words(*(column[tf.gather(counts, first)] for column in columns))
 
     def _transitions(self) -> tf.Tensor:

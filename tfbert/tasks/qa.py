@@ -18,7 +18,7 @@ from tfbert.corpora.splits import Splits
 from tfbert.display import Drawing
 from tfbert.errors import UserError, log
 from tfbert.tasks.base import Row, Rows, Trainable
-from tfbert.text.ops import dense_rows, gather_or, to_rows
+from tfbert.text.ops import dense_rows, gather_or, row_ids, to_rows
 from tfbert.text.tokenizer import Tokenizer
 from tfbert.text.windows import Windows, split
 
@@ -113,7 +113,7 @@ class QA(Trainable):
                         last += 1
                     spans[i] = first, last
 
-        window, cls_positions = windows.ids.value_rowids().numpy(), windows.ids.row_starts().numpy()
+        window, cls_positions = row_ids(windows.ids).numpy(), windows.ids.row_starts().numpy()
         hits = windows.token.numpy()[:, None] == spans[windows.text][window]
         holds = np.logical_or.reduceat(hits, cls_positions).min(axis=1)
         hits &= holds[window, None]
@@ -146,7 +146,7 @@ class QA(Trainable):
         questions, contexts = inputs
         tokens, n_texts = windows.tokens, windows.tokens.ids.nrows()
         first, last, scores = self._spans(log_probs, windows)
-        text = tf.gather(tokens.ids.value_rowids(), first)
+        text = tf.gather(row_ids(tokens.ids), first)
 
         # Best first within each text. Some of these will have the same words, so take more than are needed.
         order = tf.argsort(scores, direction="DESCENDING", stable=True)
@@ -185,13 +185,13 @@ class QA(Trainable):
 
         # The last position is a [SEP], so nothing can end there.
         end = tf.minimum(tf.range(n_positions)[:, None] + tf.range(self.answer_pieces), n_positions - 1)
-        window = windows.ids.value_rowids()
+        window = row_ids(windows.ids)
         scores = start_scores[:, None] + tf.gather(end_scores, end)  # [positions, lengths]
         scores = tf.where(tf.gather(window, end) == window[:, None], scores, IMPOSSIBLE)
         scores = tf.math.unsorted_segment_max(scores, windows.token, tf.size(begins_word))  # [tokens, lengths]
 
         # To keep the sort small, drop what is less than a billionth as likely as the text's best.
-        text = windows.tokens.ids.value_rowids()
+        text = row_ids(windows.tokens.ids)
         best = tf.gather(tf.math.segment_max(tf.reduce_max(scores, axis=1), text), text)
         spans = tf.where(scores > tf.maximum(best - 21, IMPOSSIBLE / 2)[:, None])
         return spans[:, 0], spans[:, 0] + spans[:, 1], tf.gather_nd(scores, spans)

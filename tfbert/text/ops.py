@@ -36,13 +36,25 @@ def count(marks: tf.Tensor) -> tf.Tensor:
     return tf.cumsum(tf.cast(marks, tf.int32))
 
 
-def to_rows(values: tf.Tensor, row_ids: tf.Tensor, n_rows: tf.Tensor) -> tf.RaggedTensor:
-    return tf.RaggedTensor.from_value_rowids(values, row_ids, n_rows, validate=False)
+def at_most(ordered: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    """For each value, how many of `ordered` do not pass it, in the values' type. `tf.searchsorted` takes more steps."""
+    ordered, row = tf.expand_dims(ordered, 0), tf.expand_dims(values, 0)
+    return tf.squeeze(tf.raw_ops.UpperBound(sorted_inputs=ordered, values=row, out_type=values.dtype), 0)
 
 
-def dense_rows(columns: dict[str, tf.Tensor], row_ids: tf.Tensor, n_rows: tf.Tensor) -> dict[str, tf.Tensor]:
+def row_ids(rows: tf.RaggedTensor) -> tf.Tensor:
+    """The row of each value. TensorFlow's `value_rowids` needs the memory of all rows padded to the longest."""
+    return at_most(rows.row_splits, tf.range(tf.size(rows.values, rows.row_splits.dtype))) - 1
+
+
+def to_rows(values: tf.Tensor, row: tf.Tensor, n_rows: tf.Tensor) -> tf.RaggedTensor:
+    """From the `row` of each value, in rising order."""
+    return tf.RaggedTensor.from_row_splits(values, at_most(row, tf.range(-1, n_rows)), validate=False)
+
+
+def dense_rows(columns: dict[str, tf.Tensor], row: tf.Tensor, n_rows: tf.Tensor) -> dict[str, tf.Tensor]:
     """Each column padded to [rows, most, ...], and the "count" of each row."""
-    rows = to_rows(row_ids, row_ids, n_rows)
+    rows = to_rows(row, row, n_rows)
     dense = {name: rows.with_values(column).to_tensor() for name, column in columns.items()}
     return dense | {"count": tf.cast(rows.row_lengths(), tf.int32)}
 
@@ -59,4 +71,4 @@ class RunTable:
         self._starts, self._values = tf.constant(starts, tf.int32), tf.constant(values[starts], tf.int32)
 
     def __call__(self, codes: tf.Tensor) -> tf.Tensor:
-        return tf.gather(self._values, tf.searchsorted(self._starts, codes, side="right") - 1)
+        return tf.gather(self._values, at_most(self._starts, codes) - 1)

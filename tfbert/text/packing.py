@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfbert.text.ops import gather_or
+from tfbert.text.ops import gather_or, row_ids
 from tfbert.text.windows import Windows
 
 _OPEN_ROWS = 256  # how many rows take sequences at a time; the bound keeps packing linear
@@ -56,7 +56,7 @@ def best_fit(lengths: tf.Tensor, capacity: tf.Tensor | int, trim: bool = False) 
     width = tf.maximum(tf.reduce_max(column + lengths), 1) if trim else capacity
 
     positions = tf.ragged.range(lengths, row_splits_dtype=tf.int32)
-    sequence = positions.value_rowids()
+    sequence = row_ids(positions)
     slots = tf.gather(row * width + column, sequence) + positions.values
     elements = tf.scatter_nd(slots[:, None], tf.range(tf.size(slots)) + 1, [n_rows * width]) - 1
     elements = tf.reshape(elements, [n_rows, width])

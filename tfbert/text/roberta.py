@@ -57,7 +57,7 @@ class _FromJson(Vocabulary):
         decoded = tf.strings.unicode_decode(texts, "UTF-8", errors="replace")
         offsets, kinds = tf.ragged.range(decoded.row_lengths()).values, self._bert.kinds(decoded.values)
         opens = (offsets == 0) | (kinds != words.LETTER) | (previous(kinds, words.SPACE) != words.LETTER)
-        return decoded.values, decoded.value_rowids(), offsets, kinds, opens
+        return decoded.values, ops.row_ids(decoded), offsets, kinds, opens
 
     def save(self, folder: Path) -> None:
         (folder / folders.TOKENIZER).write_text(json.dumps(self._content), encoding="ascii")
@@ -91,7 +91,7 @@ class ByteLevel(_FromJson):
 
         lengths = ops.utf8_lengths(codes)
         nth = tf.ragged.range(lengths)  # [characters, bytes]
-        char, leads = nth.value_rowids(), nth.values == 0
+        char, leads = ops.row_ids(nth), nth.values == 0
         bits = tf.gather(codes, char) // tf.gather([0, 1, 64, 64**2, 64**3], tf.gather(lengths, char) - nth.values)
         utf8 = tf.where(leads, bits + tf.gather([0, 0, 0xC0, 0xE0, 0xF0], tf.gather(lengths, char)), 0x80 + bits % 64)
 
@@ -131,7 +131,7 @@ class Unigram(_FromJson):
     def cut(self, words: tf.Tensor) -> tuple[tf.RaggedTensor, tf.RaggedTensor]:
         """Pieces like ! and !!! tie in either order. The op lets rounding decide; transformers puts the short first."""
         ids, starts, ends = self.op.tokenize_with_offsets(words)
-        units, word = tf.gather(self._units, ids.values), ids.value_rowids()
+        units, word = tf.gather(self._units, ids.values), ops.row_ids(ids)
         begins = (units != previous(units, -1)) | (word != previous(word, -1))
         run, sizes = tf.cast(ops.count(begins) - 1, tf.int64), tf.cast(ends.values - starts.values, tf.int64)
         order = tf.argsort(run * 2**32 + sizes, stable=True)

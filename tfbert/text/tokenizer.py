@@ -69,7 +69,7 @@ class Tokenizer:
         ids, byte_starts = self.vocabulary.cut(distinct)
         found = tf.ragged.range(tf.gather(ids.row_starts(), which), tf.gather(ids.row_limits(), which))
         ids, byte_starts = (found.with_values(tf.gather(column.values, found.values)) for column in (ids, byte_starts))
-        word = tf.cast(ids.value_rowids(), tf.int64)
+        word = tf.cast(ops.row_ids(ids), tf.int64)
         ids = tf.where(tf.gather(too_long, word), self.unk_id, tf.cast(ids.values, tf.int32))
 
         # From bytes within a word to an index into all the words' characters.
@@ -116,7 +116,7 @@ class Tokenizer:
 
 def _places(words: Words, text: tf.Tensor, first: tf.Tensor, limit: tf.Tensor) -> tuple[tf.Tensor, ...]:
     """The last four columns of `Tokens`, for pieces that hold the characters from `first` up to `limit`."""
-    char_text = tf.gather(words.text, words.chars.value_rowids())
+    char_text = tf.gather(words.text, ops.row_ids(words.chars))
     char_text, starts, ends, opens = ops.keep(~words.blank, char_text, words.starts, words.ends, words.opens)
     before = tf.concat([[0], ops.count(~words.blank)], 0)
     first, last = tf.gather(before, first), tf.gather(before, limit) - 1  # now among those that are not blank

@@ -6,7 +6,7 @@ other pieces is noise, which costs dslim/bert-base-NER five points of F1.
 
 import tensorflow as tf
 
-from tfbert.text.ops import count, following, gather_or, previous
+from tfbert.text.ops import count, following, gather_or, previous, row_ids
 from tfbert.text.tokenizer import Tokenizer, Tokens
 
 _WORD = r"[\p{Latin}\p{Greek}\p{Cyrillic}\pN]+"
@@ -46,7 +46,7 @@ def regroup(tokenizer: Tokenizer, tokens: Tokens) -> tuple[tf.Tensor, tf.Tensor]
 
 def begins_sentence(tokenizer: Tokenizer, tokens: Tokens) -> tf.Tensor:
     """For each piece, whether it follows a sentence's final mark. The dot of an abbreviation is not one."""
-    pieces, text = tf.gather(tokenizer.pieces, tokens.ids.values), tokens.ids.value_rowids()
+    pieces, text = tf.gather(tokenizer.pieces, tokens.ids.values), row_ids(tokens.ids)
     stop = tf.strings.regex_full_match(pieces, "[.!?]") & regroup(tokenizer, tokens)[0]
     chinese_stop = tf.strings.regex_full_match(pieces, "[。！？]")
     return ((previous(stop, False) & ~_glued(tokens)) | previous(chinese_stop, False)) & (text == previous(text, -1))
@@ -54,5 +54,5 @@ def begins_sentence(tokenizer: Tokenizer, tokens: Tokens) -> tf.Tensor:
 
 def _glued(tokens: Tokens) -> tf.Tensor:
     """For each piece, whether it follows another with no space between."""
-    text, starts, ends = tokens.ids.value_rowids(), tokens.starts.values, tokens.ends.values
+    text, starts, ends = row_ids(tokens.ids), tokens.starts.values, tokens.ends.values
     return (starts == previous(ends, -1)) & (text == previous(text, -1)) & (starts < ends)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfbert.text.ops import gather_or
+from tfbert.text.ops import at_most, gather_or, row_ids
 from tfbert.text.tokenizer import Tokenizer, Tokens
 
 
@@ -42,7 +42,7 @@ def split(
 
     starts, part_text = tokens.ids.row_starts(), tf.range(n_texts)
     if breaks is not None:
-        token_text = tokens.ids.value_rowids()
+        token_text = row_ids(tokens.ids)
         divides = tf.where(breaks & tf.gather(tokens.ids.row_lengths() > room, token_text))[:, 0]
         starts = tf.sort(tf.concat([starts, divides], 0))
         part_text = tf.sort(tf.concat([part_text, tf.gather(token_text, divides)], 0))
@@ -51,14 +51,14 @@ def split(
     room = tf.gather(room, part_text)
     hops = _hops(lengths, room, overlap)
     nth = tf.ragged.range(hops + 1)  # [parts, windows of the part]
-    part = nth.value_rowids()
+    part = row_ids(nth)
     text = tf.gather(part_text, part)
 
     first = _spread(starts, tf.maximum(lengths - room, 0), hops, nth)
     count, lead = tf.gather(tf.minimum(lengths, room), part), tf.gather(openings.row_lengths(), text)
 
     slots = tf.ragged.range(-lead, count + 1)  # [windows, positions in the window], counted from its first token
-    window, slot = slots.value_rowids(), slots.values
+    window, slot = row_ids(slots), slots.values
     none = tf.constant(-1, tf.int64)
     token = tf.where((slot >= 0) & (slot < tf.gather(count, window)), tf.gather(first, window) + slot, none)
     opening = tf.where(slot < 0, tf.gather(openings.row_limits(), tf.gather(text, window)) + slot, none)
@@ -70,7 +70,7 @@ def split(
     # A window hands over to the next in the middle of their overlap.
     hands_over = tf.where(nth.values == 0, first, (tf.concat([first[:1], first + count], 0)[:-1] + first) // 2)
     every_token = tf.range(tf.size(tokens.ids.values, tf.int64))
-    best = tf.searchsorted(hands_over, every_token, side="right") - 1
+    best = at_most(hands_over, every_token) - 1
     best_position = every_token + tf.gather(slots.row_starts() + lead - first, best)
     return Windows(tokens, slots.with_values(ids), type_ids, text, token, best_position)
 
@@ -87,7 +87,7 @@ def split_pairs(tokenizer: Tokenizer, first: Tokens, second: Tokens, size: int) 
     rooms = first_room, tf.minimum(lengths[1], room - first_room)
     hops = tf.reduce_max([_hops(n, r, r // 8) for n, r in zip(lengths, rooms, strict=True)], axis=0)
     nth = tf.ragged.range(hops + 1)
-    text = nth.value_rowids()
+    text = row_ids(nth)
 
     parts = []
     for tokens, length, width in zip((first, second), lengths, rooms, strict=True):
@@ -110,7 +110,7 @@ def _hops(lengths: tf.Tensor, room: tf.Tensor, overlap: tf.Tensor | int) -> tf.T
 
 def _spread(starts: tf.Tensor, surplus: tf.Tensor, hops: tf.Tensor, nth: tf.RaggedTensor) -> tf.Tensor:
     """The first token of each window, evenly spaced, so that the last window is as full as the others."""
-    starts, surplus, hops = (tf.gather(column, nth.value_rowids()) for column in (starts, surplus, hops))
+    starts, surplus, hops = (tf.gather(column, row_ids(nth)) for column in (starts, surplus, hops))
     return starts + nth.values * surplus // tf.maximum(hops, 1)
 
 

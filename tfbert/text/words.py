@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfbert import scripts
-from tfbert.text.ops import RunTable, count, keep, previous
+from tfbert.text.ops import RunTable, count, keep, previous, row_ids
 
 # What a character does: vanish; vanish into the letter before it; separate words; be a word; be part of a word.
 DROPPED, ACCENT, SPACE, ALONE, LETTER, UNSPACED_LETTER = range(6)
@@ -71,7 +71,7 @@ class WordSplitter:
     def __call__(self, texts: tf.Tensor) -> Words:
         decoded = tf.strings.unicode_decode(texts, "UTF-8", errors="replace")
         codes, source = self._normalise(decoded.values)
-        text = tf.gather(decoded.value_rowids(), source)
+        text = tf.gather(row_ids(decoded), source)
         starts = source - tf.gather(decoded.row_starts(), text)
         kinds = self.kinds(codes)
 
@@ -95,7 +95,7 @@ class WordSplitter:
         replaced = tf.gather(self._replaced, entry) == codes
         lengths = tf.where(replaced, tf.gather(self._replacement_lengths, entry), tf.constant(1, tf.int64))
         nth = tf.ragged.range(lengths)
-        source = nth.value_rowids()
+        source = row_ids(nth)
         first = tf.gather(tf.cumsum(self._replacement_lengths, exclusive=True), entry)
         new = tf.gather(self._replacements, tf.gather(first, source) + nth.values)
         return tf.where(tf.gather(replaced, source), new, tf.gather(codes, source)), source
