@@ -11,7 +11,7 @@ from tfbert.errors import UserError
 from tfbert.model import BERT
 from tfbert.tasks import Task
 from tfbert.tasks.base import Rows
-from tfbert.text import packing
+from tfbert.text import ops, packing
 
 CHUNK_TOKENS = 2048  # the encoder takes this many in one pass, so that its memory does not grow with the request
 CHUNKS_AT_ONCE = 2  # while one is in an operation that uses a single core, the other has the rest
@@ -61,7 +61,7 @@ def _in_chunks(
     def run(done: tf.Tensor, outputs: tf.TensorArray, places: tf.TensorArray) -> tuple:
         width = widths[order[done]]
         chosen = order[done : done + tf.maximum(chunk_tokens // width, 1)]
-        chosen = chosen[tf.cumsum(width - tf.gather(widths, chosen)) <= _CHUNK_PADDING]
+        (chosen,) = ops.keep(tf.cumsum(width - tf.gather(widths, chosen)) <= _CHUNK_PADDING, chosen)
         held, *chunk = (tf.gather(x, chosen)[:, :width] for x in (elements, *rows.values()))
         output = tf.cast(task.outputs(model, dict(zip(rows, chunk, strict=True))), tf.float32)
         real, i = tf.where(held >= 0), outputs.size()

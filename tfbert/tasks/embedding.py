@@ -55,14 +55,13 @@ class Embedder(Task):
         chosen = {"pooling": self.pooling, "layers": self.layers, "normalize": self.normalize, "shorten": self.shorten}
         return super().settings() | chosen
 
-    def _tokens(self, texts: tf.Tensor) -> Tokens:
-        return self.tokenizer.tokenize(tf.strings.strip(texts) if self.shorten else texts)
-
     def windows(self, *inputs: tf.Tensor) -> Windows:
-        tokens = self._tokens(*inputs)
+        (texts,) = inputs
+        tokens = whole = self.tokenizer.tokenize(tf.strings.strip(texts) if self.shorten else texts)
         if self.shorten:
-            tokens = Tokens(*(column[:, : self.window - 2] for column in tokens))
-        return split(self.tokenizer, tokens, self.window, self.window // 4 if self.pooling == "tokens" else 0)
+            tokens = Tokens(*(column[:, : self.window - 2] for column in whole))
+        windows = split(self.tokenizer, tokens, self.window, self.window // 4 if self.pooling == "tokens" else 0)
+        return windows._replace(shortened=whole.ids.row_lengths() > tokens.ids.row_lengths())
 
     def outputs(self, model: Any, rows: Rows) -> tf.Tensor:
         return model(**rows, states_of=self.layers)
@@ -80,8 +79,8 @@ class Embedder(Task):
         pool = tf.math.segment_max if self.pooling == "max" else tf.math.segment_mean
         text = tf.gather(windows.text, tf.gather(ops.row_ids(windows.ids), positions))
         vectors = pool(tf.gather(outputs, positions), text)
-        shortened = self._tokens(*inputs).ids.row_lengths() > tokens.ids.row_lengths()
-        return {"embedding": tf.math.l2_normalize(vectors, 1) if self.normalize else vectors, "shortened": shortened}
+        vectors = tf.math.l2_normalize(vectors, 1) if self.normalize else vectors
+        return {"embedding": vectors, "shortened": windows.shortened}
 
     def result(self, row: Row, *inputs: str) -> np.ndarray | list[TokenVector]:
         if self.pooling == "tokens":

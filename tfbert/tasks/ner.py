@@ -18,7 +18,7 @@ from tfbert.errors import log
 from tfbert.tasks import chains
 from tfbert.tasks.base import Row, Rows, Trainable
 from tfbert.text import treebank
-from tfbert.text.ops import count, dense_rows, following, gather_or, previous, row_ids
+from tfbert.text.ops import count, dense_rows, following, gather_or, keep, previous, row_ids
 from tfbert.text.tokenizer import Tokenizer, Tokens
 from tfbert.text.windows import Windows, split
 
@@ -103,7 +103,7 @@ class NER(Trainable):
         first = tf.where(begins)[:, 0]
         ends = tf.math.unsorted_segment_max(tokens.ends.values, count(begins) - 1, tf.size(first))
         columns = first, tf.gather(row_ids(tokens.ids), first), tf.gather(tokens.starts.values, first), ends
-        return _Words(*(column[tf.gather(counts, first)] for column in columns))
+        return _Words(*keep(tf.gather(counts, first), *columns))
 
     def _transitions(self) -> tf.Tensor:
         return tf.constant(self._rules) if self.crf is None else self.crf + self._rules
@@ -168,14 +168,10 @@ class NER(Trainable):
         # Bounded by 1: a sum of rounded probabilities can pass it.
         same_type = tf.cast(types[:, None] == self._types, tf.float32)
         confidence = tf.minimum(tf.reduce_sum(tf.exp(log_probs) * same_type, axis=1), 1.0)
-        entity = count(opens) - 1
-        columns = {
-            "labels": types[opens],
-            "starts": words.starts[opens],
-            "ends": words.ends[closes],
-            "scores": tf.math.segment_mean(confidence[inside], entity[inside]),
-        }
-        return dense_rows(columns, words.text[opens], n_texts)
+        scores = tf.math.segment_mean(*keep(inside, confidence, count(opens) - 1))
+        labels, starts, text = keep(opens, types, words.starts, words.text)
+        (ends,) = keep(closes, words.ends)
+        return dense_rows({"labels": labels, "starts": starts, "ends": ends, "scores": scores}, text, n_texts)
 
     def result(self, row: Row, *inputs: str) -> list[Entity]:
         found = zip(

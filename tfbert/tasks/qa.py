@@ -18,7 +18,7 @@ from tfbert.corpora.splits import Splits
 from tfbert.display import Drawing
 from tfbert.errors import UserError, log
 from tfbert.tasks.base import Row, Rows, Trainable
-from tfbert.text.ops import dense_rows, gather_or, row_ids, to_rows
+from tfbert.text.ops import dense_rows, gather_or, keep, row_ids, to_rows
 from tfbert.text.tokenizer import Tokenizer
 from tfbert.text.windows import Windows, split
 
@@ -70,7 +70,8 @@ class QA(Trainable):
     def windows(self, *inputs: tf.Tensor) -> Windows:
         questions, contexts = map(self.tokenizer.tokenize, inputs)
         prefix = questions.ids[:, : self.question_pieces]
-        return split(self.tokenizer, contexts, self.window, self.window // 3, prefix=prefix)
+        windows = split(self.tokenizer, contexts, self.window, self.window // 3, prefix=prefix)
+        return windows._replace(shortened=questions.ids.row_lengths() > self.question_pieces)
 
     def log_probs(self, logits: tf.Tensor, rows: Rows) -> tf.Tensor:
         """A softmax along each window, over its context and its [CLS], which stands for "not in this window"."""
@@ -143,7 +144,7 @@ class QA(Trainable):
     # Prediction
 
     def decode(self, log_probs: tf.Tensor, windows: Windows, *inputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        questions, contexts = inputs
+        _, contexts = inputs
         tokens, n_texts = windows.tokens, windows.tokens.ids.nrows()
         first, last, scores = self._spans(log_probs, windows)
         text = tf.gather(row_ids(tokens.ids), first)
@@ -166,14 +167,14 @@ class QA(Trainable):
         none = tf.reduce_sum(tf.gather(log_probs, windows.ids.row_starts()), axis=1)
         none = tf.math.unsorted_segment_min(none, windows.text, n_texts)
         margin = none - tf.maximum(tf.math.unsorted_segment_max(scores, text, n_texts), -1e4)
-        kept = kept[tf.gather(margin <= self.threshold, tf.gather(text, kept))]
+        (kept,) = keep(tf.gather(margin <= self.threshold, tf.gather(text, kept)), kept)
         kept = to_rows(kept, tf.gather(text, kept), n_texts)[:, :MAX_ANSWERS].values
 
         columns = {"answers": answers, "starts": starts, "ends": ends, "scores": tf.exp(scores)}
         columns = {name: tf.gather(column, kept) for name, column in columns.items()}
         return dense_rows(columns, tf.gather(text, kept), n_texts) | {
             "no_answer_margin": margin,
-            "question_shortened": self.tokenizer.tokenize(questions).ids.row_lengths() > self.question_pieces,
+            "question_shortened": windows.shortened,
         }
 
     def _spans(self, log_probs: tf.Tensor, windows: Windows) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:

@@ -16,7 +16,7 @@ def following(values: tf.Tensor, last: object) -> tf.Tensor:
 
 def gather_or(values: tf.Tensor, index: tf.Tensor, default: object) -> tf.Tensor:
     """`values[index]`, and `default` where the index is -1."""
-    blank = tf.fill(tf.concat([[1], tf.shape(values)[1:]], 0), tf.constant(default, values.dtype))
+    blank = tf.constant(default, values.dtype, [1, *values.shape[1:]])
     return tf.gather(tf.concat([blank, values], 0), index + 1)
 
 
@@ -27,6 +27,7 @@ def put_back(values: tf.Tensor, picked: tf.Tensor, rows: tf.Tensor) -> tf.Tensor
 
 
 def keep(condition: tf.Tensor, *tensors: tf.Tensor) -> list[tf.Tensor]:
+    """Those elements of each. `tensor[condition]` takes several times the steps."""
     index = tf.where(condition)[:, 0]
     return [tf.gather(tensor, index) for tensor in tensors]
 

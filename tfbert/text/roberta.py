@@ -98,7 +98,7 @@ class ByteLevel(_FromJson):
         firsts = tf.where(tf.gather(new_word, char) & leads)[:, 0]
         chars = tf.RaggedTensor.from_row_starts(tf.gather(_BYTE_CHARS, utf8), firsts, validate=False)
         starts, blank = tf.gather(offsets - tf.gather(added, text), char), tf.gather(classes == SPACE, char)
-        return Words(chars, text[new_word], starts, starts + 1, tf.gather(opens, char) & leads, blank)
+        return Words(chars, ops.keep(new_word, text)[0], starts, starts + 1, tf.gather(opens, char) & leads, blank)
 
 
 def _gpt2_boundaries(codes: tf.Tensor, classes: tf.Tensor, first: tf.Tensor) -> tf.Tensor:
@@ -136,7 +136,8 @@ class Unigram(_FromJson):
         run, sizes = tf.cast(ops.count(begins) - 1, tf.int64), tf.cast(ends.values - starts.values, tf.int64)
         order = tf.argsort(run * 2**32 + sizes, stable=True)
         before = tf.cumsum(tf.gather(sizes, order), exclusive=True)
-        moved = tf.gather(tf.cast(starts.values[begins], tf.int64) - before[begins], run) + before
+        (shifts,) = ops.keep(begins, tf.cast(starts.values, tf.int64) - before)
+        moved = tf.gather(shifts, run) + before
         return ids.with_values(tf.gather(ids.values, order)), ids.with_values(moved)
 
     def surfaces(self) -> list[str]:
@@ -147,8 +148,9 @@ class Unigram(_FromJson):
         space = (self._classes(codes) == SPACE) & (codes != ord("\v"))  # which the normaliser deletes
         new_word = (offsets == 0) | previous(space, True)
         codes, text, offsets, kinds, opens, new_word = ops.keep(~space, codes, text, offsets, kinds, opens, new_word)
-        chars = tf.RaggedTensor.from_row_starts(codes, tf.where(new_word)[:, 0], validate=False)
-        return Words(chars, text[new_word], offsets, offsets + 1, opens, kinds == words.DROPPED)
+        firsts = tf.where(new_word)[:, 0]
+        chars = tf.RaggedTensor.from_row_starts(codes, firsts, validate=False)
+        return Words(chars, tf.gather(text, firsts), offsets, offsets + 1, opens, kinds == words.DROPPED)
 
 
 def kind_of(content: dict[str, Any]) -> type[ByteLevel | Unigram] | None:

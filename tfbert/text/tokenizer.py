@@ -126,5 +126,6 @@ def _places(words: Words, text: tf.Tensor, first: tf.Tensor, limit: tf.Tensor) -
     ends = tf.where(gather_or(char_text, last, -1) == text, tf.cast(gather_or(ends, last, 0), tf.int32), 0)
     starts = tf.where(solid, tf.cast(gather_or(starts, first, 0), tf.int32), ends)
     begins_word = gather_or(opens, first, False)
-    ends_word = gather_or(following(begins_word[solid], True), tf.where(solid, ops.count(solid) - 1, -1), False)
+    (solid_begins,) = ops.keep(solid, begins_word)
+    ends_word = gather_or(following(solid_begins, True), tf.where(solid, ops.count(solid) - 1, -1), False)
     return starts, ends, begins_word, ends_word

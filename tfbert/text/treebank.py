@@ -6,7 +6,7 @@ other pieces is noise, which costs dslim/bert-base-NER five points of F1.
 
 import tensorflow as tf
 
-from tfbert.text.ops import count, following, gather_or, previous, row_ids
+from tfbert.text.ops import count, following, gather_or, keep, previous, row_ids
 from tfbert.text.tokenizer import Tokenizer, Tokens
 
 _WORD = r"[\p{Latin}\p{Greek}\p{Cyrillic}\pN]+"
@@ -22,7 +22,7 @@ def regroup(tokenizer: Tokenizer, tokens: Tokens) -> tuple[tf.Tensor, tf.Tensor]
     word = count(begins) - 1  # -1 for white space before the first
     pieces = tf.strings.regex_replace(tf.gather(tokenizer.pieces, tokens.ids.values), "^##", "")
     words = tf.strings.unsorted_segment_join(pieces, word + 1, tf.reduce_sum(tf.cast(begins, tf.int32)) + 1)[1:]
-    glued = _glued(tokens)[begins]
+    (glued,) = keep(begins, _glued(tokens))
 
     def matches(pattern: str) -> tf.Tensor:
         return tf.strings.regex_full_match(words, pattern)

@@ -18,6 +18,7 @@ class Windows(NamedTuple):
     token: tf.Tensor  # [positions]: the index into `tokens.ids.values`; -1 for a special token or a prefix
     best_position: tf.Tensor  # [tokens]: of the windows that hold a token, the one where it has most context
     hidden_ids: tf.Tensor | None = None  # [positions]: the id that the model is to guess there, or -1
+    shortened: tf.Tensor | None = None  # [texts]: whether the task left out some of the input
 
 
 def split(
