@@ -1,6 +1,7 @@
 import fcntl
 import gc
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -26,8 +27,9 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def graph_optimizer():
-    """A command turns it off for its process, which here is that of the next test too."""
+def graph_optimizer(request):
+    """Off for the `uncompiled` tests. A command turns it off too, for a process that here runs the next test."""
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": "uncompiled" in request.fixturenames})
     yield
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
 
@@ -121,12 +123,17 @@ def micro(made_once):
     return made_once("micro", make)
 
 
-@pytest.fixture(scope="module")
-def uncompiled():
+@pytest.fixture(scope="session")
+def ner_sample(tmp_path_factory):
+    """The English sample without its test file, which a run would build a second graph to score."""
+    folder = tmp_path_factory.mktemp("sample") / "ner"
+    return shutil.copytree(ROOT / "data/ner", folder, ignore=shutil.ignore_patterns("test.*"))
+
+
+@pytest.fixture
+def uncompiled(monkeypatch):
     """For tests of what happens around the step. XLA would take most of their time."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tfbert.training.step._xla", lambda function: tf.function(function, autograph=False))
-        yield
+    monkeypatch.setattr("tfbert.training.step._xla", lambda function: tf.function(function, autograph=False))
 
 
 def small(name, family, folder):

@@ -77,7 +77,9 @@ def test_the_teachers_weight_rises_from_a_tenth():
 
 
 @pytest.mark.parametrize("mean_f1, kept", [(51, "the mean of the weights"), (50, "epoch 2")])
-def test_the_mean_of_the_weights_is_kept_only_when_it_wins(uncompiled, tmp_path, micro, monkeypatch, mean_f1, kept):
+def test_the_mean_of_the_weights_is_kept_only_when_it_wins(
+    uncompiled, ner_sample, tmp_path, micro, monkeypatch, mean_f1, kept
+):
     heads, calibrate, f1 = [], tfbert.Predictor.calibrate, iter([50, 50, 99, mean_f1])
 
     def scripted(self, examples):
@@ -87,7 +89,7 @@ def test_the_mean_of_the_weights_is_kept_only_when_it_wins(uncompiled, tmp_path,
 
     monkeypatch.setattr(tfbert.Predictor, "calibrate", scripted)
     options = dict(model=micro, epochs=2, limit=30, ensemble=2, self_distill=True)
-    head = tfbert.train("ner", ROOT / "data/ner", output=tmp_path, **options).model.head.kernel
+    head = tfbert.train("ner", ner_sample, output=tmp_path, **options).model.head.kernel
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert (metrics["kept"], metrics["ensemble"]["dev"]["f1"]) == (kept, 99)
     np.testing.assert_allclose(head, (heads[0] + heads[1]) / 2 if mean_f1 > 50 else heads[1], atol=1e-7)

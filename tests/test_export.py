@@ -1,10 +1,12 @@
 import json
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from conftest import ROOT, TINY, python
+from conftest import ROOT, TINY
 from tensorflow.core.protobuf import saved_model_pb2
 
 import tfbert
@@ -31,7 +33,20 @@ def exported(request, tmp_path_factory):
     return model, model.export(tmp_path_factory.mktemp("serving"))
 
 
-def test_a_session_gives_what_predict_gives(exported):
+@pytest.fixture(scope="module")
+def client():
+    """One process for all exports, since TensorFlow takes seconds to import."""
+    command = [sys.executable, ROOT / "tests/session_client.py"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+
+        def ask(**request):
+            print(json.dumps(request), file=process.stdin, flush=True)
+            return json.loads(process.stdout.readline())
+
+        yield ask
+
+
+def test_a_session_gives_what_predict_gives(client, exported):
     model, path = exported
     names = model.task.required_names
     good = [(question, text)[-len(names) :] for question in ("Who flew?", "", "Where " * 400) for text in TEXTS]
@@ -40,9 +55,7 @@ def test_a_session_gives_what_predict_gives(exported):
     batches = encoded, encoded + bad, [[b""] * len(names)], []
     request = [{name: [row[i].hex() for row in rows] for i, name in enumerate(names)} for rows in batches]
     ids = [[model.task.tokenizer.cls_id, 9, 8], [5, -1, 10**9]]
-    done = python(ROOT / "tests/session_client.py", path, input=json.dumps({"batches": request, "ids": ids}))
-    assert done.returncode == 0, done.stderr
-    (clean, mixed, empty, nothing), from_ids = json.loads(done.stdout)
+    (clean, mixed, empty, nothing), from_ids = client(path=str(path), batches=request, ids=ids)
 
     expected = [row for row, _ in model._rows(good + [("",) * len(names)])]
     assert any(row.get("count", 1) for row in expected)

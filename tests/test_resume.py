@@ -26,10 +26,10 @@ def weights(folder):
     return (folder / "model.safetensors").read_bytes()
 
 
-def test_a_stopped_run_goes_on_to_the_weights_of_an_unbroken_one(uncompiled, tmp_path, monkeypatch):
+def test_a_stopped_run_goes_on_to_the_weights_of_an_unbroken_one(uncompiled, ner_sample, tmp_path, monkeypatch):
     def train(name, **changes):
         options = dict(model=FORMAT_1 / "model", epochs=3, limit=40, ensemble=2, self_distill=True) | changes
-        return tfbert.train("ner", ROOT / "data/ner", output=tmp_path / name, **options)
+        return tfbert.train("ner", ner_sample, output=tmp_path / name, **options)
 
     numbers, stop_at, call = [], None, TrainStep.__call__
 
@@ -59,10 +59,12 @@ def test_a_stopped_run_goes_on_to_the_weights_of_an_unbroken_one(uncompiled, tmp
 
 
 @pytest.mark.parametrize("frozen, later", [(0, 1), (1, 0)])
-def test_a_stopped_run_keeps_its_recipe_when_the_defaults_change(uncompiled, tmp_path, monkeypatch, frozen, later):
+def test_a_stopped_run_keeps_its_recipe_when_the_defaults_change(
+    uncompiled, ner_sample, tmp_path, monkeypatch, frozen, later
+):
     def train(name, default):
         monkeypatch.setattr("tfbert.training.recipe._frozen_layers", lambda *_: default)
-        tfbert.train("ner", ROOT / "data/ner", output=tmp_path / name, model=TINY, epochs=1, limit=40)
+        tfbert.train("ner", ner_sample, output=tmp_path / name, model=TINY, epochs=1, limit=40)
 
     def stopping(self, batch, progress, number):
         os.kill(os.getpid(), signal.SIGTERM)

@@ -30,8 +30,8 @@ sys.exit(main())"""
 
 
 @pytest.fixture(scope="module")
-def command(micro):
-    flags = [f"--data={ROOT}/data/ner", f"--model={micro}", "--epochs=1", "--batch_size=24", "--precision=float32"]
+def command(micro, ner_sample):
+    flags = [f"--data={ner_sample}", f"--model={micro}", "--epochs=1", "--batch_size=24", "--precision=float32"]
     return ["train", "ner", *flags, "--learning_rate=1e-4", "--crf"]
 
 
@@ -61,11 +61,11 @@ def test_two_devices(command, assert_plain, tmp_path):
     assert_plain(tmp_path)
 
 
-def test_two_devices_with_frozen_layers_and_averaged_weights(tmp_path):
+def test_two_devices_with_frozen_layers_and_averaged_weights(ner_sample, tmp_path):
     tokenizer = tfbert.Tokenizer.from_pretrained(ROOT / "tests/format-1/model")
     tfbert.BERT(2, 32, 2, 32, tokenizer.vocab_size, drop_rate=0).save_pretrained(tmp_path / "model")
     tokenizer.save_pretrained(tmp_path / "model")
-    command = ["train", "ner", f"--data={ROOT}/data/ner", f"--model={tmp_path}/model", "--frozen_layers=1"]
+    command = ["train", "ner", f"--data={ner_sample}", f"--model={tmp_path}/model", "--frozen_layers=1"]
     command += ["--epochs=1", "--limit=100", "--batch_size=24", "--learning_rate=1e-4", "--precision=float32"]
     assert main([*command, f"--output={tmp_path}/one"]) == 0
     done = python("-c", TWO_DEVICES, *command, f"--output={tmp_path}/two")

@@ -154,9 +154,9 @@ def test_the_crf_is_learned_and_stored(chinese_run):
 
 
 @pytest.fixture
-def quick(micro, uncompiled):
+def quick(micro, ner_sample, uncompiled):
     defaults = dict(model=micro, epochs=1, limit=30)
-    return lambda output, data=SAMPLE, **options: tfbert.train("ner", data, output=output, **defaults | options)
+    return lambda output, data=ner_sample, **options: tfbert.train("ner", data, output=output, **defaults | options)
 
 
 def test_a_worse_later_epoch_is_not_kept(quick, tmp_path, monkeypatch):
