@@ -26,10 +26,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # TensorFlow, torch and transformers stay to the end
+
+
 @pytest.fixture(autouse=True)
-def graph_optimizer(request):
-    """Off for the `uncompiled` tests. A command turns it off too, for a process that here runs the next test."""
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": "uncompiled" in request.fixturenames})
+def graph_optimizer():
+    """It takes a second for each graph. It is on for the shared runs, in subprocesses and for each export's session."""
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
     yield
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
 
@@ -98,7 +102,7 @@ def qa_run(trained, tmp_path_factory):
     """The folder of a tiny model, trained on the QA sample with all three techniques."""
     synonyms = tmp_path_factory.mktemp("qa") / "synonyms.txt"
     synonyms.write_text("small, little\nmoney, cash\n")
-    return trained("qa", "qa", model=TINY, ensemble=3, self_distill=True, augment=True, synonyms=synonyms)
+    return trained("qa", "qa", model=TINY, epochs=6, ensemble=3, self_distill=True, augment=True, synonyms=synonyms)
 
 
 @pytest.fixture(scope="session")

@@ -39,8 +39,12 @@ def command(micro, ner_sample):
 def assert_plain(command, tmp_path_factory):
     plain = tmp_path_factory.mktemp("plain")
     assert main([*command, f"--output={plain}"]) == 0
-    assert json.loads((plain / "metrics.json").read_text())["recipe"]["rows"] % 2  # so the shares are uneven
+    assert_uneven_shares(plain)
     return lambda folder: assert_same_weights(folder, plain)
+
+
+def assert_uneven_shares(folder):
+    assert json.loads((folder / "metrics.json").read_text())["recipe"]["rows"] % 2
 
 
 def assert_same_weights(*folders):
@@ -55,19 +59,14 @@ def test_accumulation_with_recomputation(command, assert_plain, tmp_path):
     assert_plain(tmp_path)
 
 
-def test_two_devices(command, assert_plain, tmp_path):
-    done = python("-c", TWO_DEVICES, *command, f"--output={tmp_path}")
-    assert done.returncode == 0 and "on 2 CPUs" in done.stderr, done.stderr
-    assert_plain(tmp_path)
-
-
-def test_two_devices_with_frozen_layers_and_averaged_weights(ner_sample, tmp_path):
-    tokenizer = tfbert.Tokenizer.from_pretrained(ROOT / "tests/format-1/model")
+def test_two_devices_with_frozen_layers_and_averaged_weights(micro, ner_sample, tmp_path):
+    tokenizer = tfbert.Tokenizer.from_pretrained(micro)
     tfbert.BERT(2, 32, 2, 32, tokenizer.vocab_size, drop_rate=0).save_pretrained(tmp_path / "model")
     tokenizer.save_pretrained(tmp_path / "model")
     command = ["train", "ner", f"--data={ner_sample}", f"--model={tmp_path}/model", "--frozen_layers=1"]
-    command += ["--epochs=1", "--limit=100", "--batch_size=24", "--learning_rate=1e-4", "--precision=float32"]
+    command += ["--epochs=1", "--batch_size=24", "--learning_rate=1e-4", "--precision=float32", "--crf"]
     assert main([*command, f"--output={tmp_path}/one"]) == 0
+    assert_uneven_shares(tmp_path / "one")
     done = python("-c", TWO_DEVICES, *command, f"--output={tmp_path}/two")
     assert done.returncode == 0 and "on 2 CPUs" in done.stderr, done.stderr
     assert_same_weights(tmp_path / "one", tmp_path / "two")
