@@ -119,8 +119,9 @@ class PositionalEncoding(_Layer):
         if position_ids is None:
             if (x.shape[1] or 0) > self.max_seq_len:
                 raise UserError(f"The input has {x.shape[1]} tokens, more than max_seq_len={self.max_seq_len}.")
-            tf.debugging.assert_less_equal(tf.shape(x)[1], self.max_seq_len, "The input is longer than max_seq_len.")
-            position_ids = tf.range(tf.shape(x)[1])[None]
+            length, problem = tf.shape(x)[1], "The input is longer than max_seq_len."
+            with tf.control_dependencies([tf.debugging.assert_less_equal(length, self.max_seq_len, problem)]):
+                position_ids = tf.range(length)[None]
         return x + self.look_up(self.table, position_ids, training)
 
 
