@@ -32,7 +32,7 @@ def pytest_collection_finish():
 
 @pytest.fixture(autouse=True)
 def graph_optimizer():
-    """It takes a second for each graph. It is on for the shared runs, in subprocesses and for each export's session."""
+    """It takes a second for each graph. It is on for shared runs set up ahead of a test, subprocesses and sessions."""
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
     yield
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})

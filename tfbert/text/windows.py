@@ -55,7 +55,7 @@ def split(
     part = row_ids(nth)
     text = tf.gather(part_text, part)
 
-    first = _spread(starts, tf.maximum(lengths - room, 0), hops, nth)
+    first = _spread(starts, tf.maximum(lengths - room, 0), hops, part, nth.values)
     count, lead = tf.gather(tf.minimum(lengths, room), part), tf.gather(openings.row_lengths(), text)
 
     slots = tf.ragged.range(-lead, count + 1)  # [windows, positions in the window], counted from its first token
@@ -92,7 +92,7 @@ def split_pairs(tokenizer: Tokenizer, first: Tokens, second: Tokens, size: int) 
 
     parts = []
     for tokens, length, width in zip((first, second), lengths, rooms, strict=True):
-        starts = _spread(tokens.ids.row_starts(), length - width, hops, nth)
+        starts = _spread(tokens.ids.row_starts(), length - width, hops, text, nth.values)
         parts.append(tf.gather(tokens.ids.values, tf.ragged.range(starts, starts + tf.gather(width, text))))
     seps = tf.gather(is_pair, text)
     opening = [_repeat(tokenizer.cls_id, tf.ones_like(seps)), parts[0]]
@@ -109,10 +109,10 @@ def _hops(lengths: tf.Tensor, room: tf.Tensor, overlap: tf.Tensor | int) -> tf.T
     return (tf.maximum(lengths - room, 0) + stride - 1) // stride
 
 
-def _spread(starts: tf.Tensor, surplus: tf.Tensor, hops: tf.Tensor, nth: tf.RaggedTensor) -> tf.Tensor:
-    """The first token of each window, evenly spaced, so that the last window is as full as the others."""
-    starts, surplus, hops = (tf.gather(column, row_ids(nth)) for column in (starts, surplus, hops))
-    return starts + nth.values * surplus // tf.maximum(hops, 1)
+def _spread(starts: tf.Tensor, surplus: tf.Tensor, hops: tf.Tensor, part: tf.Tensor, nth: tf.Tensor) -> tf.Tensor:
+    """The first token of each window, the `nth` of its `part`: evenly spaced, so that the last is as full as any."""
+    starts, surplus, hops = (tf.gather(column, part) for column in (starts, surplus, hops))
+    return starts + nth * surplus // tf.maximum(hops, 1)
 
 
 def _repeat(piece: int, counts: tf.Tensor) -> tf.RaggedTensor:
