@@ -78,5 +78,5 @@ def transformers_scores(data: Path, scratch: Path) -> Iterator[float]:
         yield 100 * f1_score(gold, found)
 
 
-SIDES = {"transformers tuned": race(transformers_scores), "tfbert": race(tfbert_scores)}
+SIDES = {"tfbert": race(tfbert_scores), "transformers tuned": race(transformers_scores)}
 MATCHES = [("tfbert", ["transformers tuned"])]
