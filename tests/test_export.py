@@ -2,12 +2,15 @@ import json
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import numpy as np
 import pytest
 import tensorflow as tf
 from conftest import ROOT, TINY
 from tensorflow.core.protobuf import saved_model_pb2
+from tensorflow_serving.apis import predict_pb2, prediction_log_pb2, prediction_service_pb2_grpc
 
 import tfbert
 from tfbert import export
@@ -103,11 +106,39 @@ def test_only_ops_that_the_server_has(exported):
     assert not any(item.attr["_XlaMustCompile"].b for item in [*nodes, *functions])
 
 
-def test_warm_up_requests_name_the_inputs(exported):
-    model, path = exported
-    requests = list(tf.data.TFRecordDataset(str(path / "assets.extra/tf_serving_warmup_requests")).as_numpy_iterator())
+def test_warm_up_requests_fit_the_signature(exported):
+    path = exported[1]
+    (graph,) = saved_model_pb2.SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs
+    records = tf.data.TFRecordDataset(str(path / "assets.extra/tf_serving_warmup_requests")).as_numpy_iterator()
+    requests = [prediction_log_pb2.PredictionLog.FromString(record).predict_log.request for record in records]
     assert len(requests) == 2
-    assert all(name.encode() in request for request in requests for name in model.task.required_names)
+    for request in requests:
+        wanted = graph.signature_def[request.model_spec.signature_name].inputs
+        given = {name: (x.dtype, len(x.tensor_shape.dim)) for name, x in request.inputs.items()}
+        assert wanted and given == {name: (x.dtype, len(x.tensor_shape.dim)) for name, x in wanted.items()}
+
+
+def test_the_manuals_grpc_client_gets_labels(english_run, tmp_path, monkeypatch, capsys):
+    served = tf.saved_model.load(tfbert.load(english_run).export(tmp_path))
+
+    class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
+        def Predict(self, request, context):
+            inputs = {name: tf.constant(tf.make_ndarray(x)) for name, x in request.inputs.items()}
+            outputs = served.signatures["serving_default"](**inputs)
+            return predict_pb2.PredictResponse(outputs={name: tf.make_tensor_proto(x) for name, x in outputs.items()})
+
+    monkeypatch.setenv("no_grpc_proxy", "127.0.0.1")
+    server = grpc.server(ThreadPoolExecutor(1))
+    prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(StandIn(), server)
+    port = server.add_insecure_port("127.0.0.1:0")
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/serving.md").read_text(), re.DOTALL)
+    before, after = code.split("localhost:8500")
+    server.start()
+    try:
+        exec(f"{before}127.0.0.1:{port}{after}", {})
+    finally:
+        server.stop(None).wait()
+    assert capsys.readouterr().out.endswith("[[b'PER' b'LOC']]\n")
 
 
 @pytest.mark.parametrize("one_width", [False, True])

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from tfbert import folders, hardware
 from tfbert.config import MAX_TEXT_CHARS
@@ -107,17 +108,10 @@ def _signatures(model: BERT, task: Task) -> dict[str, Any]:
 
 
 def _warm_up_request(task: Task, text: str) -> bytes:
-    """A PredictionLog, by the field numbers in TF Serving's protos. Their Python package would pin TensorFlow."""
-
-    def field(number: int, content: bytes) -> bytes:
-        size, varint = len(content), b""
-        while size > 0x7F:
-            size, varint = size >> 7, varint + bytes([size & 0x7F | 0x80])
-        return bytes([number << 3 | 2]) + varint + bytes([size]) + content
-
-    tensor = tf.make_tensor_proto([text]).SerializeToString()
-    inputs = b"".join(field(2, field(1, name.encode()) + field(2, tensor)) for name in task.required_names)
-    return field(6, field(1, field(1, field(3, b"serving_default")) + inputs))
+    record = PredictionLog(predict_log={"request": {"model_spec": {"signature_name": "serving_default"}}})
+    for name in task.required_names:
+        record.predict_log.request.inputs[name].CopyFrom(tf.make_tensor_proto([text]))
+    return record.SerializeToString(deterministic=True)
 
 
 def write(model: BERT, task: Task, base: Path) -> Path:
