@@ -118,8 +118,9 @@ def test_warm_up_requests_fit_the_signature(exported):
         assert wanted and given == {name: (x.dtype, len(x.tensor_shape.dim)) for name, x in wanted.items()}
 
 
-def test_the_manuals_grpc_client_gets_labels(english_run, tmp_path, monkeypatch, capsys):
-    served = tf.saved_model.load(tfbert.load(english_run).export(tmp_path))
+@pytest.mark.parametrize("exported", ["ner"], indirect=True)
+def test_the_manuals_grpc_client_gets_labels(exported, monkeypatch, capsys):
+    served = tf.saved_model.load(exported[1])
 
     class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
         def Predict(self, request, context):
